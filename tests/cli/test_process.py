@@ -75,6 +75,19 @@ def test_ctrl_c_during_start_up(here):
     assert line.startswith("Interrupted")
 
 
+def test_python_failing_in_itself_is_no_traceback(here):
+    code = (
+        "import sys\n"
+        "def hook(event, args):\n"
+        "    if event == 'import' and args[0] == 'typer':\n"
+        "        raise SystemError('error return without exception set')\n"
+        "sys.addaudithook(hook)\n"
+    )
+    done = shell("", *APPLY, env=with_start_up(here, code))
+    [line] = done.stderr.splitlines()
+    assert (done.returncode, "lack of memory" in line) == (2, True)
+
+
 def test_no_thread_can_start(here):
     # A thread's stack has the size of the first limit, and so does not fit under the second.
     limits = "ulimit -s 4000000; ulimit -v 2000000;"

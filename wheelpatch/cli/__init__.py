@@ -27,6 +27,9 @@ def main() -> None:
         status[0] = _complain(INTERRUPTION, INTERRUPTED)
     except MemoryError:
         status[0] = _complain(f"error: Out of memory. {NO_MEMORY}", _BAD_INPUT)
+    except SystemError as error:  # What Python raises where it cannot even make a MemoryError.
+        message = f"error: Python failed, most likely for lack of memory: {error}. {NO_MEMORY}"
+        status[0] = _complain(message, _BAD_INPUT)
     except ImportError as error:  # A limit on memory also keeps libraries from being mapped.
         hint = "Raise the limit on memory if there is one, or else install wheelpatch again."
         status[0] = _complain(f"error: A module could not be loaded: {error}. {hint}", _BAD_INPUT)
