@@ -5,9 +5,11 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager, suppress
 from queue import SimpleQueue
 from typing import Generic, TypeVar
+
+from wheelpatch.errors import WheelpatchError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -94,10 +96,41 @@ def ordered_map(
             raise
 
 
-def read_ahead(chunks: Iterator[bytes], ahead: int = 4) -> Iterator[bytes]:
-    """Produce non-empty chunks on another thread while the caller works on the earlier ones."""
-    with closing(_Pool[Iterator[bytes], bytes](lambda source: next(source, b""), 1)) as pool:
-        pending = deque(pool.submit(chunks) for _ in range(ahead))
-        while chunk := pending.popleft().result():
-            pending.append(pool.submit(chunks))
-            yield chunk
+def alongside(
+    function: Callable[[Item], object], items: Iterable[Item], behind: int = 6
+) -> Iterator[Item]:
+    """Pass items on, while one other thread calls `function` on each, at most `behind` items late.
+
+    The first is dealt with on this thread, since many callers have only one.
+    """
+    pending: deque[Future[object]] = deque()
+    with closing(_Pool(function, 1)) as pool:
+        for index, item in enumerate(items):
+            if index:
+                pending.append(pool.submit(item))
+            else:
+                function(item)
+            yield item
+            if len(pending) > behind:
+                pending.popleft().result()
+        for future in pending:
+            future.result()
+
+
+@contextmanager
+def meanwhile(work: Callable[[], object]) -> Iterator[None]:
+    """Get ahead with some work during the block, if the system grants a thread.
+
+    Errors are dropped: whoever needs the result does the work again, and meets them there.
+    """
+
+    def quietly() -> None:
+        with suppress(WheelpatchError, OSError, MemoryError):
+            work()
+
+    with ExitStack() as stack:
+        thread = threading.Thread(target=quietly, daemon=True)
+        with suppress(RuntimeError):
+            thread.start()
+            stack.callback(thread.join)
+        yield

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from wheelpatch.errors import FormatError
+from wheelpatch.threads import alongside
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,22 +25,23 @@ class Digest:
 
 
 class Hasher:
-    """Hashes chunks on their way to somewhere else."""
+    """Hashes chunks on their way to somewhere else, on another core."""
 
     def __init__(self) -> None:
         self._hash = hashlib.sha256()
         self._size = 0
 
     def through(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        for chunk in chunks:
-            self._hash.update(chunk)
-            self._size += len(chunk)
-            yield chunk
+        return alongside(self._update, chunks)
 
     def take(self, chunks: Iterable[bytes]) -> Digest:
         for _ in self.through(chunks):
             pass
         return self.digest
+
+    def _update(self, chunk: bytes) -> None:
+        self._hash.update(chunk)
+        self._size += len(chunk)
 
     @property
     def digest(self) -> Digest:

@@ -4,22 +4,22 @@ import re
 import tempfile
 import threading
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion
 
-from wheelpatch.errors import FormatError, WheelpatchError
-from wheelpatch.formats.blob import WINDOW, Blob
+from wheelpatch.errors import FormatError
+from wheelpatch.formats.blob import Blob
 from wheelpatch.packages.distribution import Distribution
 from wheelpatch.packages.record import Digest, Hasher
 from wheelpatch.packages.reopened import ReopenedFile
 from wheelpatch.packages.scratch import Scratch, require_space
 from wheelpatch.packages.zip_reader import UNPACK, ZipEntry, ZipReader
 from wheelpatch.progress import Meter
-from wheelpatch.threads import read_ahead
+from wheelpatch.threads import meanwhile
 
 # What browsers and file managers add to the name of a second copy.
 _COPY_MARK = re.compile(r"(?:\s*\(\d+\)|(?: -)? copy(?: \d+)?)*\.whl(?:\.\d+|\.zip)?$", re.I)
@@ -90,8 +90,6 @@ class Wheel(Distribution):
 
     def _open(self, member: str, meter: Meter, files: ExitStack) -> Blob:
         data = meter.count(self.stream(member))
-        if self.members[member] > WINDOW:
-            data = read_ahead(data)
         hasher = Hasher() if self._hashed and member not in self._digests else None
         data = hasher.through(data) if hasher else data
         blob = self._unpacked.unpack(data, self.members[member], files)
@@ -100,24 +98,14 @@ class Wheel(Distribution):
         if member in self._awaited:
             self._awaited.discard(member)
             if self._hashed and not self._awaited:
-                self._hash_the_rest()
+                self._files.enter_context(meanwhile(self._hash_the_rest))
         return blob
 
     def _hash_the_rest(self) -> None:
-        """Hash the other members and the archive while the caller's analysis leaves a core idle."""
-
-        def work() -> None:
-            # Whoever needs a digest that failed here meets the error again, and reports it.
-            with suppress(WheelpatchError, OSError, MemoryError):
-                self.archive.sha256()
-                for member in self.members:
-                    if not self._closing:
-                        self.digest(member)
-
-        thread = threading.Thread(target=work, daemon=True)
-        with suppress(RuntimeError):  # The system grants no more threads.
-            thread.start()
-            self._files.callback(thread.join)
+        """Hash the other members while the caller's analysis leaves a core idle."""
+        for member in self.members:
+            if not self._closing:
+                self.digest(member)
 
     def digest(self, member: str) -> Digest:
         with self._hashing:

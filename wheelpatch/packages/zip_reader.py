@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from isal import isal_zlib
-from isal.igzip_lib import IsalError
+from isal.igzip_lib import IgzipDecompressor, IsalError
 
 from wheelpatch.errors import FormatError
 from wheelpatch.formats.blob import WINDOW, Blob, chunks
@@ -205,15 +205,14 @@ class ZipReader:
 
 
 def _inflate(data: Blob) -> Iterator[bytes]:
-    inflater = isal_zlib.decompressobj(-15)
+    inflater = IgzipDecompressor()
     # Small inputs and outputs stay in the processor's cache for the checksum and the hash.
-    step = WINDOW // 16
+    step = WINDOW // 4
     for offset in range(0, data.size, step):
-        pending = data.read(offset, step)
+        fresh = data.read(offset, step)
         while not inflater.eof:
-            chunk = inflater.decompress(pending, WINDOW // 4)
-            pending = inflater.unconsumed_tail
+            chunk, fresh = inflater.decompress(fresh, WINDOW // 2), b""
             if chunk:
                 yield chunk
-            elif not pending:
+            if not chunk or (inflater.needs_input and offset + step < data.size):
                 break

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
@@ -19,6 +20,7 @@ from wheelpatch.patching.change import Change
 from wheelpatch.patching.patch import Patch, stock
 from wheelpatch.patching.plan import EditKind, MemberPlan, Plan, replace_text
 from wheelpatch.progress import Meter, Progress
+from wheelpatch.threads import meanwhile
 
 OTHER_DISK = "Free some space, or choose another disk with -o."
 
@@ -121,13 +123,15 @@ class _Packer:
 
     def pack(self) -> None:
         change, package = self._change, self._package
-        saved = None
-        if package.archive and change.new:
-            saved = save_archive(package, package.archive, change)
-        for entry in package.wheel_entries():
-            if entry.name not in (package.undo_name, package.manifest_name, package.record_name):
-                self._add_member(entry)
+        archive = package.archive
+        ours = package.undo_name, package.manifest_name, package.record_name
+        # Copying members leaves a core idle, and the manifest will need the stock wheel's hash.
+        with meanwhile(archive.sha256) if archive and not change.old else nullcontext():
+            for entry in package.wheel_entries():
+                if entry.name not in ours:
+                    self._add_member(entry)
         if change.new:
+            saved = save_archive(package, archive, change) if archive else None
             undo = self._meter.count(chunks(change.undo))
             self._add(new_entry(package.undo_name), undo, change.undo.size)
             manifest = change.manifest(change.new, self._digests[package.undo_name], saved)
