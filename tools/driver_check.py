@@ -3,6 +3,7 @@
     python -m tools.driver_check WHEEL --cc 3.0
 
 The loader picks an image from every fatbin, and a seeded sample of the picked PTX is compiled.
+WHEEL may also be one library. The loader predates zstd, so it gets such entries unpacked.
 Exits 0 if every fatbin has an image and the sample compiles. Driver 470 reads PTX up to 7.4; for
 later PTX, pass --ptxas. This shows that kernels load, not that they compute.
 """
@@ -19,9 +20,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import zstandard
+
 from tests.helpers import nvidia
 
 MAGIC = struct.pack("<IHH", 0xBA55ED50, 1, 16)
+ZSTD = 0x8000
 LIBRARY = re.compile(r"\.(so|pyd|dll)(\.|$)")
 # PTX that refers to other modules is a linker's input, and does not compile alone.
 RELOCATABLE = re.compile(rb"\.extern\s+(\.func[^;]*\b_Z|\.global|\.const)")
@@ -70,7 +74,11 @@ def fatbins_in(file):
 
 
 def fatbins(wheel):
-    """Yield `("member+offset", bytes)` of each fatbin in a wheel's libraries."""
+    """Yield `("member+offset", bytes)` of each fatbin in a wheel's libraries, or in a library."""
+    if LIBRARY.search(Path(wheel).name):
+        with open(wheel, "rb") as file:
+            yield from ((f"{file.name}+{at:#x}", fatbin) for at, fatbin in fatbins_in(file))
+        return
     with zipfile.ZipFile(wheel) as archive:
         for name in filter(LIBRARY.search, archive.namelist()):
             with archive.open(name) as file:
@@ -78,11 +86,27 @@ def fatbins(wheel):
                     yield f"{name}+{offset:#x}", fatbin
 
 
+def without_zstd(fatbin):
+    """The same entries, with those that zstd compressed stored plain. The rest keep every byte."""
+    entries, at = [], 16
+    while at < len(fatbin):
+        header, padded, packed, flags, size = struct.unpack_from("<4xIQI20xQ8xQ", fatbin, at)
+        entry = bytearray(fatbin[at : (at := at + header + padded)])
+        if flags & ZSTD:
+            image = zstandard.decompress(entry[header : header + packed], size)
+            entry[header:] = image + bytes(-len(image) % 8)
+            struct.pack_into("<QI", entry, 8, len(entry) - header, 0)
+            struct.pack_into("<Q", entry, 40, flags & ~ZSTD)
+            struct.pack_into("<Q", entry, 56, 0)
+        entries.append(entry)
+    return b"".join([MAGIC, struct.pack("<Q", sum(map(len, entries))), *entries])
+
+
 def check(wheel, sm, sample=20, max_kb=300, seed=0, ptxas=None, jobs=1):
     """Load every fatbin, and compile `sample` PTX modules of at most `max_kb` (None: no limit)."""
     report, modules = Report(), []
     for place, fatbin in fatbins(wheel):
-        kind, image = nvidia.pick(fatbin, sm)
+        kind, image = nvidia.pick(without_zstd(fatbin), sm)
         if kind == "missing":
             report.missing.append(place)
         elif kind == "cubin":

@@ -22,7 +22,7 @@ from tests.helpers import corpus, nvidia
 from tools import driver_check
 
 PTX, CUBIN = 1, 2
-LZ4, ZSTD, SPECIFIC, FAMILY = 0x2000, 0x8000, 0x100000, 0x200000
+LZ4, ZSTD, SPECIFIC, FAMILY = 0x2000, driver_check.ZSTD, 0x100000, 0x200000
 TRAP = re.compile(rb"\.entry[^{;]*\{\s*trap;\s*\}")
 TARGET = re.compile(rb"\.target\s+sm_(\d+)([af]?)")
 

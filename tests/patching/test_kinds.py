@@ -12,6 +12,7 @@ import pytest
 from tests.helpers import builders, corpus, layouts
 from tests.helpers.builders import LIBRARY, SAMPLE, SITE, members_of, run, snapshot
 from tests.helpers.layouts import LAYOUTS, conda_install, in_site
+from tools import driver_check
 from wheelpatch import api
 
 FILES = builders.sample_files()
@@ -222,9 +223,37 @@ def test_a_real_library_by_its_folder_and_by_itself(here, target):
     layouts.write(here, {"files/_C.so": stock})
     before = snapshot(here)
     api.apply(target, "3.0")
-    patched = builders.zipped(here / "a.zip", {"_C.so": (here / "files/_C.so").read_bytes()})
-    command = [sys.executable, "-m", "tools.driver_check", patched, "--cc", "3.0", "--sample", "1"]
-    subprocess.run(command, cwd=builders.FIXTURES.parent, check=True)
-    patched.unlink()
+    found = driver_check.check(here / "files/_C.so", 30, sample=1)
+    assert (found.ptx, found.missing, found.compiled) == (6, [], 1)
     api.revert(target)
     assert snapshot(here) == before
+
+
+@pytest.mark.corpus
+@pytest.mark.parametrize(
+    ("build", "sm", "library"),
+    [
+        ("llama.cpp=7880=cuda129_heccb243_0", 75, "libggml-cuda.so"),
+        ("pytorch=1.10.0=cuda102py37h689c94d_1", 30, "libtorch_cuda.so"),
+    ],
+)
+def test_a_real_conda_package_leaves_condas_cache_alone(here, build, sm, library):
+    name, prefix, cache = build.partition("=")[0], here / "env", here / "cache"
+    settings = {"CONDA_PKGS_DIRS": str(cache), "CONDA_OVERRIDE_CUDA": "12.9"}
+    command = ["micromamba", "create", "-y", "-q", "-c", "conda-forge", "--no-deps", build]
+    subprocess.run([*command, "-p", prefix], check=True, env=os.environ | settings)
+    [path] = (each.resolve() for each in prefix.rglob(library))
+    assert path.stat().st_nlink == 2
+
+    def hashes(folder):
+        return {each: each.is_file() and corpus.sha256(each) for each in folder.rglob("*")}
+
+    installed, cached = hashes(prefix), hashes(cache)
+    stock = driver_check.check(path, sm, sample=0)
+    assert len(stock.missing) == stock.fatbins > 100
+    api.apply(name, str(sm), python=prefix, allow_partial=True)
+    found = driver_check.check(path, sm, sample=8, ptxas=corpus.ptxas(sm) if sm > 37 else None)
+    assert (found.ptx, found.compiled) == (stock.fatbins, 8)
+    assert hashes(cache) == cached
+    api.revert(name, python=prefix)
+    assert (hashes(prefix), hashes(cache)) == (installed, cached)
