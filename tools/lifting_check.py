@@ -72,6 +72,7 @@ def printing_time(wheel, every):
                 [disassembler(), "cubin"], cwd=work, stdout=subprocess.DEVNULL, check=True
             )
             seconds += time.perf_counter() - start
+    print(f"nvdisasm: {seconds:.0f} s for {len(cubins[::every])} of {len(cubins)} cubins")
     sizes = [sum(map(len, kernel_code(entry.image()).values())) for entry in cubins]
     return seconds * sum(sizes) / sum(sizes[::every])
 
@@ -87,7 +88,7 @@ def time_apply(args):
         f"apply: {seconds:.0f} s on {len(os.sched_getaffinity(0))} cores, {memory} MB", flush=True
     )
     baseline = printing_time(wheel, args.every)
-    print(f"nvdisasm: {baseline:.0f} s; apply takes {seconds / baseline:.2f} of that")
+    print(f"nvdisasm: {baseline:.0f} s for all; apply takes {seconds / baseline:.2f} of that")
     return 0
 
 
