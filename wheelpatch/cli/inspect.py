@@ -113,3 +113,5 @@ def _show_generations(target: "Inspected") -> None:
     output.say_table([("Generation", "Capability", "Verdict"), *rows])
     say()
     say("Add --cc with your card's name or capability for the reasons and the next step.")
+    if any(str(card.verdict) == "patchable" for card in target.generations):
+        say("That also reads the kernels, and may find that the patch would be partial.")
