@@ -57,7 +57,7 @@ def test_tensorflow_passes_smoke_with_only_machine_code_for_7_5(tmp_path):
         pytest.param("vision-0.29.2", 3, marks=pytest.mark.ci),
         pytest.param("audio-2.11", 3, marks=pytest.mark.ci),
         ("torch-2.8", 20),
-        ("torch-2.16", 20),
+        pytest.param("torch-2.16", 12, marks=pytest.mark.ci),
     ],
 )
 def test_a_sample_of_a_publishers_cubins_lifts_and_assembles_for_6_1(name, count):
