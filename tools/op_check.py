@@ -17,6 +17,7 @@ import tempfile
 import time
 import warnings
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 # A number may differ by this share of itself, plus this share of the largest in the sample's
@@ -32,6 +33,10 @@ RANDOM = ("randn", "randint")
 # Its samples hold 10,000, whose last bit is worth 0.001, and its gradient is an exponential of
 # that. So it gets the tolerance of a coarser type.
 COARSE = {"logcumsumexp": "float16"}
+# Which of two equal values these pick is open, and small types have many equal values.
+PICKING = ("argsort", "kthvalue", "median", "msort", "nanmedian", "sort", "topk")
+# These jump at the border of a pixel, and the card rounds their coordinates to the input's type.
+SAMPLING = ("grid_sampler_2d", "grid_sampler_3d", "nn.functional.grid_sample")
 
 
 class Card:
@@ -82,12 +87,22 @@ def leaves(value):
     return torch.utils._pytree.tree_leaves(value)
 
 
+def checked_mode(data, outputs, axis):
+    """Any of the commonest values will do. Gives its count, and whether the index leads to it."""
+    data = torch.atleast_1d(data.detach().cpu())
+    shape = data.narrow(axis, 0, 1).shape
+    values, indices = (each.detach().cpu().reshape(shape) for each in outputs)
+    return [(data == values).sum(axis), data.gather(axis, indices) == values]
+
+
 def evaluate(op, sample, arguments):
     """The op's results, followed by the gradients of its inputs."""
     first, others, options = arguments
     outputs = leaves(sample.output_process_fn_grad(op(first, *others, **options)))
     if "batch_norm" in op.name:  # The others are saved for the gradient, in each device's own form.
         outputs = outputs[:1]
+    if op.name == "mode":
+        return checked_mode(first, outputs, others[0] if others else -1)
     tracked = [each for each in outputs if getattr(each, "requires_grad", False)]
     inputs = [each for each in leaves(arguments) if getattr(each, "requires_grad", False)]
     if not (tracked and inputs) or any(each.layout != torch.strided for each in tracked):
@@ -150,17 +165,37 @@ def failure(error, events):
     return "fails", (faults or [" ".join(str(error).split())])[0][:300]
 
 
-def unpredictable(op, dtype):
-    """Why the CPU's result says nothing of the card's, if that is so."""
+def with_one_right_answer(op, sample, kind):
+    """Change a sample for which PyTorch's own CUDA code need not give what its CPU code does."""
+    if kind == torch.float32:
+        return sample
+    options = sample.kwargs.get("options")
+    if op.name in SAMPLING:
+        grid = sample.args[0].detach()
+        grid.copy_((grid.cpu() * 16).round() / 16)
+    elif op.name in PICKING and not sample.kwargs.get("stable"):
+        values = sample.input.detach()
+        distinct = torch.randperm(values.numel()).view(values.shape)
+        if kind.itemsize == 2:  # In float16, these bits are 0.125 to 8,192, with either sign.
+            bits = 0x3000 + distinct // 2 * (0x4000 // (values.numel() // 2 + 1))
+            distinct = (bits - distinct % 2 * 0x8000).short().view(kind)
+        values.copy_(distinct.to(kind))
+    elif op.name == "linspace" and not kind.is_floating_point and sample.args[1] > 2:
+        # The card's step is a float32 and the CPU's a float64, and the points are rounded down.
+        sample.args = sample.args[0], 33
+    elif getattr(options, "acc_dtype", kind) is None:
+        # Left to itself, linear_cross_entropy sums in float32, but not on a card below 7.0.
+        sample.kwargs = {**sample.kwargs, "options": replace(options, acc_dtype=kind)}
+    return sample
+
+
+def is_unpredictable(op):
+    """Whether its result is random, or left uninitialised."""
     marks = [
         getattr(mark, "test_name", "") for mark in op.decorators if getattr(mark, "active_if", 0)
     ]
     seeded = "wrapper_set_seed" in getattr(getattr(op.op, "__code__", 0), "co_names", ())
-    if op.name in RANDOM or ("test_compare_cpu" in marks and (seeded or "empty" in op.name)):
-        return "its result is random, or left uninitialised"
-    if op.name in ("argsort", "msort", "sort") and dtype in ("float16", "bfloat16"):
-        return "its samples hold equal values, whose order is open"
-    return ""
+    return op.name in RANDOM or ("test_compare_cpu" in marks and (seeded or "empty" in op.name))
 
 
 def check_sample(op, sample, dtype, card, kernels):
@@ -181,7 +216,11 @@ def check_sample(op, sample, dtype, card, kernels):
     dtype = COARSE.get(op.name, dtype)
     problem = difference(found, first, dtype)
     if problem and all(difference(found, other, dtype) for other in expected):
-        return ("not-comparable", why) if (why := unpredictable(op, dtype)) else ("wrong", problem)
+        return (
+            ("not-comparable", "it is random or unset")
+            if is_unpredictable(op)
+            else ("wrong", problem)
+        )
     return "pass" if launched else "no-kernel", ""
 
 
@@ -190,7 +229,8 @@ def check_op(op, dtype, limit, card):
     kind, kernels, results = getattr(torch, dtype), set(), []
     graded = op.supports_autograd and kind in op.supported_backward_dtypes("cuda")
     try:
-        samples = list(op.sample_inputs("cuda", kind, requires_grad=graded))
+        samples = op.sample_inputs("cuda", kind, requires_grad=graded)
+        samples = [with_one_right_answer(op, sample, kind) for sample in samples]
     except Exception as error:
         samples, results = [], [failure(error, card.events())]
     for sample in samples[:: -(-len(samples) // limit) or 1]:

@@ -50,6 +50,11 @@ def train(model, inputs, targets, steps=10):
     assert found[-1] < 0.9 * found[0]
 
 
+def without_cudnn():
+    """For a release that keeps cuDNN, of which too little is simulated to train with."""
+    torch.backends.cudnn.enabled = False
+
+
 def convolutional_network():
     layers = [nn.Conv2d(3, 8, 3, padding=1, bias=False), nn.BatchNorm2d(8), nn.ReLU()]
     layers += [nn.MaxPool2d(2), nn.Conv2d(8, 8, 3, groups=8), nn.SiLU(), nn.AdaptiveAvgPool2d(2)]
@@ -203,7 +208,8 @@ def loud_failures():
     one = torch.ones((), device="cuda")
     raises("compute capability", lambda: torch._scaled_mm(eights, eights.t(), one, one))
     nibbles = torch.zeros(8, 64, dtype=torch.uint8, device="cuda")
-    raises("", lambda: torch._convert_weight_to_int4pack(nibbles, 2))
+    # 7.5 has no such kernel either. PyTorch 2.8 does not check the launch, so the next op raises.
+    raises("", lambda: torch._convert_weight_to_int4pack(nibbles, 2) + 1)
     if torch.version.cuda >= "13":
         raises("Leave out fused=True", lambda: stepped("cuda", torch.optim.SGD, {"fused": True}))
     assert (one + 1).item() == 2

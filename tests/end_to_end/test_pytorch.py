@@ -25,8 +25,7 @@ OP_CHECK = Path(__file__).parents[2] / "tools" / "op_check.py"
 FAMILY = {"torch-2.8": ["torch-2.8"], "torch-2.16": ["torch-2.16", "vision-0.29.2", "audio-2.11"]}
 EVERYDAY = [
     *("convolutional_network", "transformer", "optimisers", "mixed_precision", "attention"),
-    *("recurrent_layers", "random_numbers", "long_tensors", "run_time_compilation"),
-    "loud_failures",
+    *("random_numbers", "long_tensors", "run_time_compilation", "loud_failures"),
 ]
 # Prints the folders that NVIDIA's maths libraries were loaded from.
 LOADED = r"""
@@ -47,26 +46,26 @@ def work(tmp_path_factory):
 @pytest.fixture(scope="module")
 def patched(work):
     @functools.cache
-    def apply(name, sm=61):
+    def apply(name, sm):
         output = work / f"{name}-{sm}"
         [target] = wheelpatch("apply", corpus.wheel(name), "--cc", sm, "-o", output)["targets"]
         assert target["verdict"] == "patchable"
         assert not [each for each in target["trapped"] if "unknown-instruction" in each["cause"]]
         return Path(target["output"])
 
-    return apply
+    return lambda name, sm=61: apply(name, sm)
 
 
 @pytest.fixture(scope="module")
 def installed(work, patched):
     @functools.cache
-    def install(name):
-        python = frameworks.empty(name, work / name)
+    def install(name, sm):
+        python = frameworks.empty(name, work / f"{name}-{sm}-installed")
         for each in FAMILY[name]:
-            frameworks.install(python, patched(each))
+            frameworks.install(python, patched(each, sm))
         return python
 
-    return install
+    return lambda name, sm=61: install(name, sm)
 
 
 def run(python, *arguments, env):
@@ -84,18 +83,25 @@ def test_there_is_an_image_wherever_7_5_has_one(patched, name, sm):
     assert report.ptx > 300
 
 
-@pytest.mark.parametrize("name", FAMILY)
-def test_smoke_passes(installed, name):
-    report = wheelpatch("smoke", "--python", installed(name), env=host.variables(name, 61))
-    [results] = (target["results"] for target in report["targets"] if target["name"] == "torch")
-    assert {result["status"] for result in results} == {"pass"}
+@pytest.mark.parametrize("sm", [61, 52, 70])
+def test_smoke_passes(installed, sm):
+    python = installed("torch-2.16", sm)
+    report = wheelpatch("smoke", "--python", python, env=host.variables("torch-2.16", sm))
+    assert {result["status"] for result in report["results"]} == {"pass"}
+
+
+def test_smoke_passes_without_relinking_but_for_a_part_of_cudnn_that_is_not_simulated(installed):
+    variables = host.variables("torch-2.8", 61)
+    report = wheelpatch("smoke", "--python", installed("torch-2.8"), env=variables, status=1)
+    failed = {(r["op"], r["kernels"]) for r in report["results"] if r["status"] != "pass"}
+    assert failed == {("conv2d-backward", "cuDNN")}
 
 
 @pytest.mark.parametrize(
     ("name", "workloads"),
     [
-        ("torch-2.8", EVERYDAY),
-        ("torch-2.16", EVERYDAY),
+        ("torch-2.8", ["without_cudnn", *EVERYDAY]),
+        ("torch-2.16", [*EVERYDAY, "recurrent_layers"]),
         ("torch-2.16", ["vision", "audio"]),
         ("torch-2.16", ["text_generation"]),
     ],
@@ -105,9 +111,9 @@ def test_programs_agree_with_the_cpu(installed, name, workloads):
     assert output.count(" agrees\n") == len(workloads)
 
 
-@pytest.mark.parametrize(("dtype", "every"), [("float32", "1"), ("float16", "4"), ("int64", "4")])
-def test_no_op_is_wrong_and_95_in_100_pass(installed, dtype, every, tmp_path):
-    options = tmp_path / "results", "--dtype", dtype, "--every", every
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int64"])
+def test_no_op_is_wrong_and_95_in_100_pass(installed, dtype, tmp_path):
+    options = tmp_path / "results", "--dtype", dtype
     output = run(installed("torch-2.16"), OP_CHECK, *options, env=host.variables("torch-2.16", 61))
     counts = {
         word: int(count) for count, word in map(str.split, output.splitlines()[1].split(", "))
