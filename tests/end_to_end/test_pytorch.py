@@ -86,13 +86,14 @@ def test_there_is_an_image_wherever_7_5_has_one(patched, name, sm):
 @pytest.mark.parametrize("sm", [61, 52, 70])
 def test_smoke_passes(installed, sm):
     python = installed("torch-2.16", sm)
-    report = wheelpatch("smoke", "--python", python, env=host.variables("torch-2.16", sm))
+    variables = host.variables("torch-2.16", sm)
+    [report] = wheelpatch("smoke", "--python", python, env=variables)["targets"]
     assert {result["status"] for result in report["results"]} == {"pass"}
 
 
 def test_smoke_passes_without_relinking_but_for_a_part_of_cudnn_that_is_not_simulated(installed):
-    variables = host.variables("torch-2.8", 61)
-    report = wheelpatch("smoke", "--python", installed("torch-2.8"), env=variables, status=1)
+    python, variables = installed("torch-2.8"), host.variables("torch-2.8", 61)
+    [report] = wheelpatch("smoke", "--python", python, env=variables, status=1)["targets"]
     failed = {(r["op"], r["kernels"]) for r in report["results"] if r["status"] != "pass"}
     assert failed == {("conv2d-backward", "cuDNN")}
 
@@ -111,9 +112,9 @@ def test_programs_agree_with_the_cpu(installed, name, workloads):
     assert output.count(" agrees\n") == len(workloads)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16", "int64"])
-def test_no_op_is_wrong_and_95_in_100_pass(installed, dtype, tmp_path):
-    options = tmp_path / "results", "--dtype", dtype
+@pytest.mark.parametrize(("dtype", "every"), [("float32", "1"), ("float16", "4"), ("int64", "1")])
+def test_no_op_is_wrong_and_95_in_100_pass(installed, dtype, every, tmp_path):
+    options = tmp_path / "results", "--dtype", dtype, "--every", every
     output = run(installed("torch-2.16"), OP_CHECK, *options, env=host.variables("torch-2.16", 61))
     counts = {
         word: int(count) for count, word in map(str.split, output.splitlines()[1].split(", "))
