@@ -1,11 +1,12 @@
 """Times wheelpatch beside `wheel unpack` plus `wheel pack`, which patch nothing.
 
-    python -m tools.benchmark [wheels [NAME...] | commands | scaling | huge]
+    python -m tools.benchmark [wheels [NAME...] | commands | scaling | huge] [--beside DIR]
 
 It prints the tables of docs/internals/performance.md. Memory is the peak of the largest single
-process.
+process. DIR is a checkout of another commit, whose runs alternate with this one's.
 """
 
+import argparse
 import compileall
 import os
 import random
@@ -14,6 +15,7 @@ import sys
 import tempfile
 import time
 import zipfile
+from dataclasses import dataclass
 from pathlib import Path
 
 from tests.helpers import builders, corpus
@@ -34,12 +36,14 @@ WRONG_RECORD = {"nnabla-116"}
 MB = 1 << 20
 
 
-def measure(module, *arguments):
+def measure(module, *arguments, cwd=None):
     """Wall seconds, and peak megabytes."""
     os.sync()  # Or this run would pay for what the last one wrote.
     start = time.perf_counter()
     command = [sys.executable, "-m", module, *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        command, cwd=cwd, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, command
     return time.perf_counter() - start, usage.ru_maxrss // 1024
@@ -55,15 +59,33 @@ def baseline(name):
         return unpack + measure("wheel", "pack", "-d", work, *Path(work).iterdir())[0]
 
 
-def apply(wheel, card):
-    """The median of three runs: seconds, megabytes, and the output's size over the input's."""
-    return sorted(apply_once(wheel, card) for _ in range(3))[1]
+@dataclass
+class Timer:
+    runs: int
+    checkouts: list[Path]  # This one comes first.
 
+    @property
+    def headings(self):
+        return ["Time", *(f"In {checkout.name}" for checkout in self.checkouts[1:])]
 
-def apply_once(wheel, card):
-    with tempfile.TemporaryDirectory() as work:
-        seconds, memory = measure("wheelpatch", "apply", wheel, "--cc", card, "-o", work)
-        return seconds, memory, next(Path(work).iterdir()).stat().st_size / wheel.stat().st_size
+    def time(self, *words, writes=False):
+        """The median run: its seconds, a cell for each checkout, megabytes and bytes written."""
+        rounds = [
+            [self.once(checkout, words, writes) for checkout in self.checkouts]
+            for _ in range(self.runs)
+        ]
+        medians = [sorted(runs)[self.runs // 2] for runs in zip(*rounds, strict=True)]
+        seconds, memory, size = medians[0]
+        return seconds, [f"{run[0]:.{1 if run[0] > 2 else 2}f} s" for run in medians], memory, size
+
+    def apply(self, wheel, card):
+        return self.time("apply", wheel, "--cc", card, writes=True)
+
+    @staticmethod
+    def once(checkout, words, writes):
+        with tempfile.TemporaryDirectory() as work:
+            seconds, memory = measure("wheelpatch", *words, *["-o", work] * writes, cwd=checkout)
+            return seconds, memory, sum(path.stat().st_size for path in Path(work).iterdir())
 
 
 def row(*cells):
@@ -76,26 +98,26 @@ def heading(*cells):
     row(*["---"] * len(cells))
 
 
-def wheels(*names):
-    heading("Wheel", "`--cc`", "`apply`", "Unpack and pack", "Times faster", "Memory", "Size")
+def wheels(timer, *names):
+    heading("Wheel", "`--cc`", *timer.headings, "Unpack and pack", "Times faster", "Memory", "Size")
     for name in names or ROWS:
         wheel = corpus.wheel(name)
         corpus.sha256(wheel)  # So that both find it in the page cache.
         base = baseline(name)
         for card in ROWS[name]:
-            seconds, memory, size = apply(wheel, card)
-            times = (f"{seconds:.1f} s", f"{base:.1f} s", f"{base / seconds:.1f}")
-            row(name, card, *times, f"{memory} MB", f"{size:.2f}")
+            seconds, times, memory, size = timer.apply(wheel, card)
+            times += [f"{base:.1f} s", f"{base / seconds:.1f}"]
+            row(name, card, *times, f"{memory} MB", f"{size / wheel.stat().st_size:.2f}")
 
 
-def commands():
-    heading("Command, on tf-1.11", "Time", "Share of `apply`")
+def commands(timer):
+    heading("Command, on tf-1.11", *timer.headings, "Share of `apply`")
     wheel = corpus.wheel("tf-1.11")
-    whole = apply(wheel, "3.0")[0]
-    row("`apply --cc 3.0`", f"{whole:.2f} s", "1")
+    whole, times, *_ = timer.apply(wheel, "3.0")
+    row("`apply --cc 3.0`", *times, "1")
     for words in (["inspect", "--cc", "3.0"], ["inspect"], ["--help"]):
-        seconds = sorted(measure("wheelpatch", *words, wheel)[0] for _ in range(3))[1]
-        row(f"`{' '.join(words)}`", f"{seconds:.2f} s", f"{seconds / whole:.2f}")
+        seconds, times, *_ = timer.time(*words, wheel)
+        row(f"`{' '.join(words)}`", *times, f"{seconds / whole:.2f}")
 
 
 def made_up(folder, megabytes, fatbins, filler, level):
@@ -116,22 +138,24 @@ def made_up(folder, megabytes, fatbins, filler, level):
     return path
 
 
-def scaling():
-    heading("Library", "Fatbins", "`apply`", "Time over the first row's", "Memory")
+def scaling(timer):
+    heading("Library", "Fatbins", *timer.headings, "Time over the first row's", "Memory")
     rng = random.Random(0)
     filler = b"".join(rng.choices([rng.randbytes(16) for _ in range(1000)], k=MB // 16))
     first = None
     for megabytes, fatbins in ((100, 200), (300, 200), (1000, 200), (100, 2000), (1000, 2000)):
         with tempfile.TemporaryDirectory() as work:
-            seconds, memory, _ = apply(made_up(work, megabytes, fatbins, filler, 1), "3.0")
+            wheel = made_up(work, megabytes, fatbins, filler, 1)
+            seconds, times, memory, _ = timer.apply(wheel, "3.0")
         first = first or seconds
-        row(
-            f"{megabytes} MB", fatbins, f"{seconds:.1f} s", f"{seconds / first:.1f}", f"{memory} MB"
-        )
+        row(f"{megabytes} MB", fatbins, *times, f"{seconds / first:.1f}", f"{memory} MB")
 
 
-def huge():
-    """A member of 5 GB, with its fatbins beyond 4 GB, read back by `zipfile` and then reverted."""
+def huge(timer):
+    """A member of 5 GB, with its fatbins beyond 4 GB, read back by `zipfile` and then reverted.
+
+    It runs once, and only in this checkout.
+    """
     heading("5 GB member", "Time", "Memory")
     with tempfile.TemporaryDirectory() as work:
         wheel, out, back = (
@@ -150,9 +174,23 @@ def huge():
         row("`revert`, to the same sha256", f"{seconds:.1f} s", f"{memory} MB")
 
 
-if __name__ == "__main__":
-    # An installed copy has its bytecode, even where Python is told to write none.
-    compileall.compile_dir(Path(__file__).parents[1] / "wheelpatch", quiet=1)
+def main():
     parts = {part.__name__: part for part in (wheels, commands, scaling, huge)}
-    for name in sys.argv[1:2] or parts:
-        parts[name](*sys.argv[2:])
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("part", nargs="?", choices=parts)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--beside", type=Path, action="append", default=[])
+    args = parser.parse_args()
+    timer = Timer(args.runs, [Path(__file__).parents[1], *map(Path.resolve, args.beside)])
+    # An installed copy has its bytecode, even where Python is told to write none.
+    for checkout in timer.checkouts:
+        compileall.compile_dir(checkout / "wheelpatch", quiet=1)
+    for name in [args.part] if args.part else parts:
+        parts[name](timer, *args.names)
+
+
+if __name__ == "__main__":
+    main()
