@@ -216,11 +216,9 @@ def check_sample(op, sample, dtype, card, kernels):
     dtype = COARSE.get(op.name, dtype)
     problem = difference(found, first, dtype)
     if problem and all(difference(found, other, dtype) for other in expected):
-        return (
-            ("not-comparable", "it is random or unset")
-            if is_unpredictable(op)
-            else ("wrong", problem)
-        )
+        if is_unpredictable(op):
+            return "not-comparable", "its result is random, or left uninitialised"
+        return "wrong", problem
     return "pass" if launched else "no-kernel", ""
 
 

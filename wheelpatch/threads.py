@@ -97,7 +97,7 @@ def ordered_map(
 
 
 def alongside(
-    function: Callable[[Item], object], items: Iterable[Item], behind: int = 6
+    function: Callable[[Item], object], items: Iterable[Item], behind: int = 3
 ) -> Iterator[Item]:
     """Pass items on, while one other thread calls `function` on each, at most `behind` items late.
 

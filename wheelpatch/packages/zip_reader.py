@@ -206,7 +206,7 @@ class ZipReader:
 
 def _inflate(data: Blob) -> Iterator[bytes]:
     inflater = IgzipDecompressor()
-    # Small inputs and outputs stay in the processor's cache for the checksum and the hash.
+    # Each piece costs a wait for the interpreter's lock, and several are in memory at once.
     step = WINDOW // 4
     for offset in range(0, data.size, step):
         fresh = data.read(offset, step)
