@@ -7,11 +7,13 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 from wheelpatch.errors import InputError
 from wheelpatch.packages.tree import Home
+from wheelpatch.threads import meanwhile
 
 LOCK = "wheelpatch.lock"
 _FLUSH_EVERY = 0.25  # Seconds.
@@ -128,10 +130,7 @@ def flushed(file: IO[bytes]) -> Iterator[None]:
 
     with ExitStack() as stack:
         if sync := getattr(os, "fdatasync", None):
-            thread = threading.Thread(target=keep_up, args=(sync, file.fileno()), daemon=True)
-            with suppress(RuntimeError):  # The system grants no more threads.
-                thread.start()
-                stack.callback(thread.join)
+            stack.enter_context(meanwhile(partial(keep_up, sync, file.fileno())))
         stack.callback(done.set)
         yield
     if failures:
