@@ -55,6 +55,21 @@ def test_opcodes_are_found_behind_braces_labels_and_guards():
     assert ptx.opcodes(body) == {b".reg", b"ld.L1::no_allocate.b32", b"mov.b32", b"exit"}
 
 
+@pytest.mark.parametrize(
+    ("statement", "found"),
+    [
+        (b"\nadd.s32 a,b,c", set()),
+        (b"\n\n$L__BB0_1:\nadd.s32\ta,b,c", set()),
+        (b"\nadd.s32.x a,b,c", {b"add.s32.x"}),
+        (b"\nadd.s321 a,b,c", {b"add.s321"}),
+        (b"\nadd.s32 a,b,c;frob a", {b"frob"}),
+        (b"\n\nBB0_1:\nfrob a", {b"frob"}),
+    ],
+)
+def test_only_the_very_opcodes_that_are_named_are_ignored(statement, found):
+    assert ptx.opcodes(b"{;" + statement + b";}", rb"mov\.b32|add\.s32") == found
+
+
 def test_an_opcode_is_not_found_inside_a_longer_one():
     assert list(ptx.uses(b"add.f16x2 a;atom.add.f16 a;x:add.f16 a;", b"add.f16")) == [29]
 

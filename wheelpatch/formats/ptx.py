@@ -9,6 +9,7 @@ import string
 from array import array
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import accumulate
 
 from wheelpatch.errors import FormatError
@@ -35,11 +36,11 @@ _DEPTH_STEPS = bytes.maketrans(b"{}", b"\x01\xff")
 _NOT_BRACES = bytes(set(range(256)) - set(b"{}"))
 
 # Most statements start with their opcode. The others have braces, labels or a guard before it.
-_OPCODE = re.compile(
-    rb";\s*(?:(?=[a-z]+\.)|[\s{}]*(?:[\w$%]+\s*:(?!:)[\s{}]*)*(?:@\s*(?:!\s*)?[\w$%]+\s+)?)"
+_STATEMENT = (
+    rb"\s*(?:(?=[a-z]+\.)|[\s{}]*(?:[\w$%]+\s*:(?!:)[\s{}]*)*(?:@\s*(?:!\s*)?[\w$%]+\s+)?)"
     rb"([^\s;]?[\w.:]*)[^;]*"
 )
-_WORDY_REGISTER = re.compile(rb"%[a-z_][a-z_][a-z_]\w*")
+_WORDY_REGISTER = re.compile(rb"%[a-z_]{3}\w*")
 _IN_OPCODE = re.compile(rb"[\w.:]")
 _IN_NAME = frozenset((string.ascii_letters + string.digits + "_$%.").encode())
 _QUALIFIERS = rb"((?:\.\w+(?:\s+\d+\b|\s*\([^;]{0,200}?\))?\s*)+)"
@@ -119,9 +120,20 @@ def stated_target(start: bytes) -> tuple[tuple[int, int], int, str] | None:
     return (int(found[1]), int(found[2])), int(found[3]), found[4].decode()
 
 
-def opcodes(body: bytes) -> set[bytes]:
-    """The distinct first words of a body's statements: opcodes with modifiers, and directives."""
-    return set(_OPCODE.findall(b";" + body)) - {b""}
+def opcodes(body: bytes, ignored: bytes = b"") -> set[bytes]:
+    """The distinct first words of a body's statements: opcodes with modifiers, and directives.
+
+    Those that match the expression `ignored` may be left out, which takes less time.
+    """
+    return set(_statements(ignored).findall(b";" + body)) - {b""}
+
+
+@cache
+def _statements(ignored: bytes) -> re.Pattern[bytes]:
+    # Only nvcc's own layout is passed over: a statement on the next line, or after one label.
+    starts = (rb"\n", rb"\n\n[$A-Z_0-9]+:\n")
+    passed = b"".join(rb"(?!%b(?:%b)[ \t])" % (start, ignored) for start in starts if ignored)
+    return re.compile(b";" + passed + _STATEMENT)
 
 
 def uses(body: bytes, opcode: bytes) -> Iterator[int]:

@@ -1,13 +1,17 @@
 """Whole modules: what traps and why, what is left alone, and text of every shape."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.retarget.lowering.texts import MMA, kernel, module, outputs
 from tests.simcard.card import Card, CudaError
-from wheelpatch.retarget.lowering import Trapped, lower
+from wheelpatch.retarget.lowering import Trapped, lower, native
+from wheelpatch.retarget.lowering.tables import treatment
 
 STORE = "st.global.u32 [%rd0], %r1;"
 ROTATE = "shf.l.wrap.b32 %r1, %r0, %r0, 31;"
@@ -20,6 +24,14 @@ def lowered(text, sm=30):
     result = lower(text, sm)
     assert lower(text, sm, dry=True) == replace(result, text=b"")
     return result
+
+
+@settings(max_examples=400)
+@given(st.from_regex(native.COMMON, fullmatch=True))
+def test_no_card_and_no_source_needs_a_common_opcode_changed(start):
+    opcode = start.split()[-1]  # A branch has its guard before it.
+    for source, target in product((35, 70, 120), (20, 30, 52, 61, 75)):
+        assert treatment(opcode, min(target, source), source) == (opcode, None)
 
 
 @pytest.mark.parametrize(

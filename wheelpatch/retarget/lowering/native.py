@@ -143,6 +143,16 @@ INSTRUCTIONS: dict[int, tuple[str, ...]] = {
     ),
 }
 
+# Three in four statements start with one of these. Every card has them, and no pass looks for them.
+_WIDTH = rb"(?:32|64)"
+_FLOAT = rb"\.(?:ftz\.f32|f32|f64)"
+COMMON = (
+    rb"mov\.[bsuf]W|add(?:\.sW|F)|@%p[0-9]+ bra|fma\.rnF|mul(?:\.lo\.sW|\.wide\.[su]32|F)"
+    rb"|setp\.(?:eq|ne|[lg][te])(?:\.[su]W|u?F)|bra\.uni|ld\.param\.[uf]W|sh[lr]\.[bsu]W"
+    rb"|sub(?:\.sW|F)|selp\.[bsuf]W|cvt\.[su]W\.[su]W|mad\.lo\.sW|div(?:\.[su]W|\.rnF)|rem\.[su]W"
+    rb"|and\.bW|or\.bW|absF|negF|cvta\.to\.global\.u64|\.reg"
+).replace(b"W", _WIDTH).replace(b"F", _FLOAT)  # fmt: skip
+
 DIRECTIVES = {
     **dict.fromkeys((".reg", ".param", ".local", ".shared", ".const", ".global"), 20),
     **dict.fromkeys((".pragma", ".callprototype", ".calltargets"), 20),

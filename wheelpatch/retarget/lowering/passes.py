@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from wheelpatch.cuda.limits import limits_for
 from wheelpatch.formats import ptx
 from wheelpatch.retarget.lowering import directives, minifier, parameters, rewriter, scheduling
+from wheelpatch.retarget.lowering.native import COMMON
 from wheelpatch.retarget.lowering.references import References
 from wheelpatch.retarget.lowering.registers import Registers
 from wheelpatch.retarget.lowering.rules import Cause, Unsupported
@@ -112,12 +113,12 @@ def _lowered(work: _Work, function: ptx.Function) -> ptx.Function:
     source, target = work.module.target, work.target
     if function.kernel and (barred := work.bar(function.name.decode())):
         raise Unsupported(barred.cause, barred.detail)
-    opcodes = ptx.opcodes(function.body)
+    opcodes = ptx.opcodes(function.body, COMMON)
     if function.kernel and (hollow := hollowness(function, opcodes)):
         work.hollow[function.name.decode()] = hollow
     if function.kernel and parameters.TO_GENERIC in opcodes and target < parameters.GENERIC_FROM:
         function = replace(function, body=parameters.with_local_copies(function))
-        opcodes = ptx.opcodes(function.body)
+        opcodes = ptx.opcodes(function.body, COMMON)
     needed = rewriter.changes(opcodes, source, target)
     registers = Registers(function)
     registers.check_special(target)

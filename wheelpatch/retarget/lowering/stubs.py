@@ -18,10 +18,13 @@ _CALLEE = re.compile(rb"\bcall(?:\.uni)?\s*(?:\([^()]*\)\s*,\s*)?([\w$%]+)")
 _PRINT, _ASSERT = b"vprintf", b"__assertfail"
 
 
-def hollowness(kernel: ptx.Function, opcodes: set[bytes]) -> Hollow | None:
+def hollowness(kernel: ptx.Function, some_opcodes: set[bytes]) -> Hollow | None:
     """Raises `Unsupported` for a kernel that takes arguments, ignores them, and only prints."""
     body = kernel.body
-    if not 0 < len(body) < _LONGEST or not all(map(_COMPLAINING.fullmatch, opcodes)):
+    if not 0 < len(body) < _LONGEST or not all(map(_COMPLAINING.fullmatch, some_opcodes)):
+        return None
+    opcodes = ptx.opcodes(body)
+    if not all(map(_COMPLAINING.fullmatch, opcodes)):
         return None
     if all(map(_EMPTY.fullmatch, opcodes)):
         return "empty"
