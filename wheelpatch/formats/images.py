@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import lru_cache
 from typing import Protocol, TypeVar
 
 from wheelpatch.cuda.capability import TEGRA
@@ -89,6 +90,7 @@ def runs_on(image: Image, sm: int) -> bool:
     return _serves(image.kind, image.arch, image.flags, sm)
 
 
+@lru_cache(maxsize=1 << 12)
 def _serves(kind: int, arch: int, flags: int, sm: int) -> bool:
     if flags & SPECIFIC:
         return kind in (Kind.PTX, Kind.CUBIN) and arch == sm
@@ -104,7 +106,7 @@ def pick(images: Iterable[AnyImage], sm: int) -> AnyImage | None:
 
     Of duplicates it takes the last if they are the card's own architecture, and else the first.
     """
-    offered = [image for image in images if runs_on(image, sm)]
+    offered = [each for each in images if _serves(each.kind, each.arch, each.flags, sm)]
     if any(image.arch == sm for image in offered):
         offered.reverse()
     return max(offered, key=lambda image: (image.arch, image.kind), default=None)

@@ -11,14 +11,17 @@ MAX_TEXT = 64 << 20  # RECORD, METADATA, the manifest and the zip directory, whi
 MAX_DEPTH = 64
 MAX_OPEN = 16  # File handles for each package: a process may have as few as 256.
 
+_DRIVE = re.compile(r"[A-Za-z]:")
+_BLANK_PART = re.compile(r"/[. ]*/")
+
 
 def is_inside(name: str) -> bool:
     """Whether a member's name stays under the folder it is joined to, on Linux and Windows."""
-    parts = name.rstrip("/").split("/")
+    path = name.rstrip("/")
     return (
-        len(parts) <= MAX_DEPTH
-        and not re.search(r"[\0\\]|^[A-Za-z]:", name)
-        and all(part.strip(". ") for part in parts)
+        path.count("/") < MAX_DEPTH
+        and not ("\0" in path or "\\" in path or _DRIVE.match(path))
+        and not _BLANK_PART.search(f"/{path}/")
     )
 
 

@@ -16,7 +16,6 @@ from wheelpatch.progress import Meter
 
 LIBRARY = re.compile(r"\.(so(\.[0-9a-z.]+)?|pyd|dll|exe)$", re.IGNORECASE)
 STATE = "wheelpatch"
-_OTHER_HOLDER = re.compile(r"(\.fatbin|(^|/)[^./]+)$", re.IGNORECASE)
 _SMALLEST_PROGRAM = 1 << 19
 _INSTALLS_TO_ROOT = re.compile(r"[^/]+\.data/(?:purelib|platlib)/")
 Self = TypeVar("Self", bound="Package")
@@ -29,9 +28,10 @@ def installed_name(member: str) -> str:
 
 
 def _may_hold_fatbins(name: str, size: int) -> bool:
-    if other := _OTHER_HOLDER.search(name):
-        return other[0].startswith(".") or (size >= _SMALLEST_PROGRAM and "-info/" not in name)
-    return bool(LIBRARY.search(name))
+    file = name.rpartition("/")[2]
+    if "." not in file:
+        return size >= _SMALLEST_PROGRAM and "-info/" not in name
+    return file.lower().endswith(".fatbin") or bool(LIBRARY.search(file))
 
 
 class Package(ABC):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 from packaging.specifiers import SpecifierSet
@@ -220,9 +221,14 @@ class Framework:
 
     def wants(self, member: str) -> bool:
         """Whether a gate may be in this member, or relinking or steering may edit it."""
+        return _any_matches(self._wanted, installed_name(member).casefold())
+
+    @cached_property
+    def _wanted(self) -> list[str]:
         patterns = [pattern for gate in self.gates for pattern in gate.members]
         patterns += [pattern for each in self.relinks for pattern in (*each.members, each.loader)]
-        return member_matches([*patterns, *(each.member for each in self.steerings)], member)
+        patterns += [each.member for each in self.steerings]
+        return list({pattern.casefold() for pattern in patterns})
 
     def optional(
         self, member: str, kernel_names: Iterable[str], sm: int | None = None
