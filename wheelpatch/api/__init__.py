@@ -3,22 +3,26 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from wheelpatch.api.applying import apply
-from wheelpatch.api.inspecting import inspect
-from wheelpatch.api.reverting import revert
-from wheelpatch.api.verifying import verify
 from wheelpatch.errors import CannotServeError, CheckFailedError, InputError, WheelpatchError
 from wheelpatch.findings import Verdict
 from wheelpatch.reports import ApplyReport, InspectReport, RefusedError, RevertReport, VerifyReport
 
 if TYPE_CHECKING:
+    from wheelpatch.api.applying import apply
+    from wheelpatch.api.inspecting import inspect
     from wheelpatch.api.installing import install
     from wheelpatch.api.probing import smoke
+    from wheelpatch.api.reverting import revert
+    from wheelpatch.api.verifying import verify
     from wheelpatch.installing.report import InstallReport
     from wheelpatch.smoke import SmokeReport
 else:
     # These are imported when first asked for: they would slow every other command's start.
     _LATER = {
+        "apply": "wheelpatch.api.applying",
+        "inspect": "wheelpatch.api.inspecting",
+        "revert": "wheelpatch.api.reverting",
+        "verify": "wheelpatch.api.verifying",
         "install": "wheelpatch.api.installing",
         "InstallReport": "wheelpatch.installing.report",
         "smoke": "wheelpatch.api.probing",

@@ -22,7 +22,6 @@ from wheelpatch.api.targets import (
     named_cards,
 )
 from wheelpatch.cuda.capability import dotted
-from wheelpatch.doctor.installed import with_installed
 from wheelpatch.errors import InputError
 from wheelpatch.findings import Advice, worst
 from wheelpatch.formats.overlay import Spool
@@ -33,7 +32,6 @@ from wheelpatch.planning.inventory import take_inventory
 from wheelpatch.planning.planner import plan_patch
 from wheelpatch.progress import Progress
 from wheelpatch.reports import Applied, ApplyReport, RefusedError
-from wheelpatch.retarget.compiler import find_compiler
 from wheelpatch.signatures import Signatures, load_signatures
 
 _FOR_REAL = Advice("Run this again without --dry-run to make the changes.", code="run-for-real")
@@ -114,14 +112,18 @@ class _Run:
         package, destination = opened.package, opened.destination
         inventory = take_inventory(package, self.signatures, self.progress, hashed=not self.dry_run)
         sites = opened.environment.folders if opened.environment else ()
-        compilers = partial(find_compiler, ptxas=self.ptxas, site_packages=sites)
+        compilers = None
+        if self.precompile:
+            from wheelpatch.retarget.compiler import find_compiler
+
+            compilers = partial(find_compiler, ptxas=self.ptxas, site_packages=sites)
         file = opened.held.enter_context(tempfile.TemporaryFile(dir=destination.scratch))  # noqa: SIM115
         decision = plan_patch(
             inventory,
             self.cards,
             Spool(file),
             allow_partial=self.allow_partial,
-            compilers=compilers if self.precompile else None,
+            compilers=compilers,
             folders=sites if destination.in_place else (),
             rezip=package.installed and not destination.in_place,
             progress=self.progress,
@@ -131,6 +133,8 @@ class _Run:
         if decision.status == "refused" or "lifted" in judgement.ways:
             judgement = with_other_release(judgement, inventory, self.cards)
         if destination.in_place:
+            from wheelpatch.doctor.installed import with_installed
+
             judgement = with_installed(judgement, inventory, opened.environment, self.cards)
         if plan and not self.dry_run:
             changed = [member.name for member in plan.members]

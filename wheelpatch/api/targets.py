@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import Path
 
 from wheelpatch.cuda.cards import parse_cards
-from wheelpatch.cuda.driver import local_cards
 from wheelpatch.errors import InputError, WheelpatchError, about
 from wheelpatch.formats.binary import binary_format
 from wheelpatch.packages.discovery import Scope, at_path, environment_of, in_environment, is_vendor
@@ -54,6 +53,8 @@ def named_cards(cc: Cards) -> list[int]:
 
 
 def machine_cards() -> list[int]:
+    from wheelpatch.cuda.driver import local_cards
+
     return sorted({card.sm for card in local_cards() if card.sm})
 
 

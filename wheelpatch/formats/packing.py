@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import lz4.block
-import zstandard
 
 ZLIB, LZ4, ZSTD = 0x1000, 0x2000, 0x8000
 COMPRESSED = ZLIB | LZ4 | ZSTD
@@ -25,6 +24,8 @@ class Packing(NamedTuple):
 
 def pack(data: bytes, packing: Packing) -> bytes:
     if packing.flag == ZSTD:
+        import zstandard
+
         return zstandard.ZstdCompressor(packing.level).compress(data)
     level = packing.level
     block: bytes = lz4.block.compress(data, "high_compression", compression=level, store_size=False)
@@ -34,9 +35,12 @@ def pack(data: bytes, packing: Packing) -> bytes:
 def unpack(payload: bytes, flags: int, size: int) -> bytes:
     """At most `size` bytes, and none if the payload is damaged."""
     data = b""
-    with suppress(lz4.block.LZ4BlockError, zstandard.ZstdError, zlib.error):
+    with suppress(lz4.block.LZ4BlockError, zlib.error):
         if flags & ZSTD:
-            data = zstandard.ZstdDecompressor().stream_reader(payload).read(size)
+            import zstandard
+
+            with suppress(zstandard.ZstdError):
+                data = zstandard.ZstdDecompressor().stream_reader(payload).read(size)
         elif flags & ZLIB:
             data = zlib.decompressobj().decompress(payload, size)
         elif size <= len(payload) * _LZ4_MAX_RATIO:

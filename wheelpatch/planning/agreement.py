@@ -14,8 +14,8 @@ from wheelpatch.formats.blob import Blob
 from wheelpatch.formats.edit import Edit
 from wheelpatch.formats.images import Kind
 from wheelpatch.planning.kernels import Done, Routed
+from wheelpatch.retarget.host_plans import plans_on_host
 from wheelpatch.retarget.relabel import sibling_of
-from wheelpatch.retarget.reported_arch import grid_guards, plans_on_host, reporting_edits
 from wheelpatch.retarget.room import code_arch
 from wheelpatch.retarget.routes import Way
 
@@ -58,7 +58,12 @@ def _with_grid_guards(
     """A library that gets code for Fermi also gets a check of each launch, if it can."""
     served = {sm for each in done for sm, r in each.rebuilt.routes.items() if r.way.makes_ptx}
     kernels = any(each.rebuilt.kernels.total() for each in done)
-    if not kernels or all(limits_for(sm).grid_x > _SMALL_GRID for sm in served):
+    guarded = kernels and any(limits_for(sm).grid_x <= _SMALL_GRID for sm in served)
+    if not guarded and not reported:
+        return [], []
+    from wheelpatch.retarget.reported_arch import grid_guards, reporting_edits
+
+    if not guarded:
         return reporting_edits(blob, reported), []
     try:
         edits = reporting_edits(blob, reported, grid_guards(blob, _SMALL_GRID))

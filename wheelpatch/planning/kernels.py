@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from wheelpatch.cuda.capability import dotted
 from wheelpatch.errors import FormatError, about
@@ -16,14 +17,15 @@ from wheelpatch.formats.images import Kind
 from wheelpatch.formats.overlay import Slice, Spool
 from wheelpatch.patching.plan import EditKind, PlannedEdit
 from wheelpatch.progress import Meter, Progress
-from wheelpatch.retarget.cache import LIFTED, user_cache
-from wheelpatch.retarget.compiler import Compiler
 from wheelpatch.retarget.rebuild import Rebuilder, Rebuilt
 from wheelpatch.retarget.rebuild import Routed as Routed
 from wheelpatch.retarget.routes import Way
 from wheelpatch.retarget.texts import prepare_lifting
 from wheelpatch.retarget.workers import Workers
 from wheelpatch.threads import ordered_map, worker_count
+
+if TYPE_CHECKING:
+    from wheelpatch.retarget.compiler import Compiler
 
 _IN_FLIGHT = 80 << 20  # Of images, each of which is held a few times over.
 _IN_FLIGHT_A_CORE = 12 << 20  # A cubin is held by a worker process, not by this one.
@@ -92,7 +94,7 @@ def _jobs(routed: Sequence[Routed], precompile: bool) -> Iterator[_Job]:
 
 def retarget_all(
     routed: Sequence[Routed],
-    compilers: Mapping[int, Compiler],
+    compilers: Mapping[int, "Compiler"],
     spool: Spool | None,
     progress: Progress | None,
 ) -> list[Done]:
@@ -138,6 +140,8 @@ def retarget_all(
     for compiler in compilers.values():
         compiler.cache.trim()
     if lifts:
+        from wheelpatch.retarget.cache import LIFTED, user_cache
+
         user_cache(LIFTED).trim()
     return sorted(done, key=lambda each: (each.member, each.fatbin.offset))
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from wheelpatch import relinking
 from wheelpatch.cuda.capability import dotted
@@ -32,7 +32,9 @@ from wheelpatch.planning.kernels import Done, Routed, other_cards, planned, reta
 from wheelpatch.planning.patched import is_patched_for, with_patch
 from wheelpatch.planning.verdict import Judgement, card_findings, sum_up
 from wheelpatch.progress import Progress
-from wheelpatch.retarget.compiler import Compiler
+
+if TYPE_CHECKING:
+    from wheelpatch.retarget.compiler import Compiler
 
 _ALLOW_PARTIAL = Advice(
     "If you can do without those ops, run this again with --allow-partial.", code="allow-partial"
@@ -83,7 +85,7 @@ def plan_patch(
     spool: Spool,
     *,
     allow_partial: bool = False,
-    compilers: Callable[[int], Compiler] | None = None,
+    compilers: Callable[[int], "Compiler"] | None = None,
     folders: Sequence[Path] = (),
     rezip: bool = False,
     progress: Progress | None = None,
@@ -154,7 +156,7 @@ def _lacking_libraries(
 def _rebuild(
     inventory: Inventory,
     cards: Sequence[Assessment],
-    compilers: Mapping[int, Compiler],
+    compilers: Mapping[int, "Compiler"],
     spool: Spool | None,
     progress: Progress | None,
 ) -> _Kernels:

@@ -1,7 +1,6 @@
 """Whether an installation has the libraries that it will load once it is patched, or reverted."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from importlib.metadata import distributions
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -88,6 +87,8 @@ def _copies(path: str, folders: Sequence[Path]) -> Iterator[Path]:
 
 
 def _has_release(row: Replacement, folders: Sequence[Path]) -> bool:
+    from importlib.metadata import distributions
+
     wanted = Requirement(row.requirement)
     found = next(iter(distributions(name=wanted.name, path=list(map(str, folders)))), None)
     try:

@@ -3,8 +3,6 @@
 import struct
 from collections.abc import Iterator
 
-from elftools.elf.hash import ELFHashTable
-
 from wheelpatch.formats.binary import Binary, binary_format, open_binary
 from wheelpatch.formats.blob import Blob
 from wheelpatch.formats.edit import Edit
@@ -95,4 +93,6 @@ def _string(strings: bytes, at: int) -> str:
 
 
 def _hash(name: str) -> bytes:
+    from elftools.elf.hash import ELFHashTable
+
     return struct.pack("<I", ELFHashTable.elf_hash(name))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from wheelpatch.cuda.capability import DESKTOP, dotted
 from wheelpatch.cuda.limits import limits_for
@@ -15,16 +16,18 @@ from wheelpatch.formats.fatbin import Entry, Fatbin, header_for, with_arch
 from wheelpatch.formats.images import Kind
 from wheelpatch.formats.packing import LZ4, ZSTD
 from wheelpatch.retarget import hollow
-from wheelpatch.retarget.compiler import CompileError, Compiler
+from wheelpatch.retarget.host_plans import plans_on_host
 from wheelpatch.retarget.lowering import Trapped
 from wheelpatch.retarget.relabel import relabel
-from wheelpatch.retarget.reported_arch import plans_on_host
 from wheelpatch.retarget.room import Newcomer, Room, code_arch
 from wheelpatch.retarget.routes import Route, Way, choose_route
 from wheelpatch.retarget.slots import Effort, Layout, Slot
 from wheelpatch.retarget.stand_in import trapping_module
 from wheelpatch.retarget.texts import Request, make_text
 from wheelpatch.retarget.workers import Workers
+
+if TYPE_CHECKING:
+    from wheelpatch.retarget.compiler import Compiler
 
 # An LZ4 block opens with literals, so a cubin's architecture byte is nearly always among these.
 _LITERALS = 128
@@ -94,7 +97,7 @@ class Rebuilder:
         self._relabelled: dict[Entry, tuple[int, bytes]] = {}
         self._texts: dict[int, Newcomer] = {}
 
-    def run(self, compilers: Mapping[int, Compiler]) -> Rebuilt:
+    def run(self, compilers: Mapping[int, "Compiler"]) -> Rebuilt:
         result = self._result
         self._relabel()
         self._make_texts()
@@ -171,8 +174,10 @@ class Rebuilder:
         header = header_for(entry.header(self._blob), text)
         return Newcomer(Slot(Kind.PTX, target, 0, None, traps=True), header, text)
 
-    def _compile(self, compilers: Mapping[int, Compiler]) -> list[Newcomer] | None:
+    def _compile(self, compilers: Mapping[int, "Compiler"]) -> list[Newcomer] | None:
         """A cubin for each card that would compile PTX. The original PTX stays for other cards."""
+        from wheelpatch.retarget.compiler import CompileError
+
         texts = dict(self._texts)
         for sm, entry in self._sources(Way.KEPT):
             if entry.kind == Kind.PTX:

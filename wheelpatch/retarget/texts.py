@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 from wheelpatch.formats.fatbin import Entry
 from wheelpatch.formats.images import Kind
 from wheelpatch.retarget import lowering
+from wheelpatch.retarget.host_plans import plans_on_host
 from wheelpatch.retarget.lowering import Trapped
-from wheelpatch.retarget.reported_arch import plans_on_host
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,11 @@ from wheelpatch.formats.blob import Blob
 from wheelpatch.formats.edit import Edit
 from wheelpatch.retarget.reported_arch.callers import Detour, find_sites
 from wheelpatch.retarget.reported_arch.grid import grid_guards
-from wheelpatch.retarget.reported_arch.kernels import plans_on_host
 from wheelpatch.retarget.reported_arch.runtime import QUERY, find_targets
 from wheelpatch.retarget.reported_arch.space import Space
 from wheelpatch.retarget.reported_arch.wrapper import wrapper
 
-__all__ = ["grid_guards", "plans_on_host", "reporting_edits"]
+__all__ = ["grid_guards", "reporting_edits"]
 
 
 def reporting_edits(
