@@ -5,11 +5,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from queue import SimpleQueue
 from typing import Generic, TypeVar
-
-from wheelpatch.errors import WheelpatchError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -118,19 +116,37 @@ def alongside(
 
 
 @contextmanager
-def meanwhile(work: Callable[[], object]) -> Iterator[None]:
-    """Get ahead with some work during the block, if the system grants a thread.
+def meanwhile(steps: Iterator[object]) -> Iterator[Callable[[], None]]:
+    """Take some steps during the block, if the system grants a thread, and drop those left over.
 
-    Errors are dropped: whoever needs the result does the work again, and meets them there.
+    The block gets a function that sees them all taken. Only that raises the error of a step.
     """
+    leaving, failures = threading.Event(), list[BaseException]()
 
-    def quietly() -> None:
-        with suppress(WheelpatchError, OSError, MemoryError):
-            work()
+    def advance() -> None:
+        try:
+            for _ in steps:
+                if leaving.is_set():
+                    break
+        except BaseException as error:
+            failures.append(error)
 
-    with ExitStack() as stack:
-        thread = threading.Thread(target=quietly, daemon=True)
+    def wait() -> None:
+        if thread.ident:
+            thread.join()
+
+    def finish() -> None:
+        wait()
+        if failures:
+            raise failures[0]
+        for _ in steps:
+            pass
+
+    thread = threading.Thread(target=advance, daemon=True)
+    try:
         with suppress(RuntimeError):
             thread.start()
-            stack.callback(thread.join)
-        yield
+        yield finish
+    finally:
+        leaving.set()
+        wait()

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import itertools
 import random
 import threading
 import zipfile
@@ -9,9 +10,9 @@ import zipfile
 import pytest
 
 from wheelpatch.formats.blob import WINDOW, BytesBlob
-from wheelpatch.packages.record import Hasher
+from wheelpatch.packages.record import Hasher, hashed_meanwhile
 from wheelpatch.packages.zip_reader import ZipReader
-from wheelpatch.threads import alongside
+from wheelpatch.threads import alongside, meanwhile
 
 NOISE = random.Random(0).randbytes(WINDOW // 2)
 
@@ -50,3 +51,27 @@ def test_slow_work_alongside_holds_the_items_back():
 def test_an_error_alongside_reaches_the_caller(failing):
     with pytest.raises(ZeroDivisionError):
         list(alongside(lambda item: 1 / (item - failing), range(20)))
+
+
+def test_steps_taken_meanwhile_are_dropped_when_the_block_ends():
+    begun = threading.Event()
+    with meanwhile(begun.set() for _ in itertools.count()):
+        assert begun.wait(60)
+    begun.clear()
+    assert not begun.wait(0.05)
+
+
+def test_an_error_meanwhile_reaches_only_whoever_waits():
+    with meanwhile(1 / item for item in (1, 0)):
+        pass
+    with meanwhile(1 / item for item in (1, 0)) as finish, pytest.raises(ZeroDivisionError):
+        finish()
+
+
+def test_without_a_thread_the_steps_are_taken_by_whoever_waits(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    with hashed_meanwhile(map(BytesBlob, [NOISE, b"end"])) as digest:
+        assert digest().sha256 == hashlib.sha256(NOISE + b"end").hexdigest()

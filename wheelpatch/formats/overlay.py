@@ -82,21 +82,29 @@ class Joined:
 
 
 class Spool:
-    """Keeps bytes in a scratch file instead of in memory."""
+    """Keeps bytes in a scratch file, from `start` on, instead of in memory."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+    def __init__(self, file: IO[bytes], start: int = 0) -> None:
+        self._file, self._start = file, start
         self._lock = threading.Lock()
         self.size = 0
 
+    def beside(self, start: int) -> "Spool":
+        """Another spool in the same file. The caller sees to it that they do not meet."""
+        other = Spool(self._file, start)
+        other._lock = self._lock
+        return other
+
     def keep(self, data: bytes) -> Slice:
         with self._lock:
-            self._file.seek(self.size)
+            self._file.seek(self._start + self.size)
             self._file.write(data)
             self.size += len(data)
             return Slice(self, self.size - len(data), len(data))
 
     def read(self, offset: int, length: int) -> bytes:
+        if not 0 <= offset < self.size or length <= 0:
+            return b""
         with self._lock:
-            self._file.seek(offset)
-            return self._file.read(max(length, 0))
+            self._file.seek(self._start + offset)
+            return self._file.read(min(length, self.size - offset))

@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from email.message import Message
 from email.parser import HeaderParser
@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 from wheelpatch.formats.blob import Blob
 from wheelpatch.packages.package import STATE, Package
 from wheelpatch.packages.record import Record, record_signatures
+from wheelpatch.packages.seams import Stretch
 from wheelpatch.packages.zip_reader import ZipEntry, ZipReader
 
 
@@ -40,6 +41,10 @@ class Distribution(Package):
         name, _, version = dist_info.removesuffix(".dist-info").rpartition("-")
         self._spelled, self.version = (name, version) if name else (version, "0")
         self.name = canonicalize_name(self._spelled)
+
+    def stretches(self, member: str, changes: Iterable[range]) -> Iterable[Stretch]:
+        """The parts of a member's deflate stream that stay as they are when these ranges change."""
+        return ()
 
     def _read_if_there(self, member: str) -> bytes:
         return self.read(member) if self.has(member) else b""

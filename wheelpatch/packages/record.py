@@ -5,11 +5,13 @@ import csv
 import hashlib
 import io
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from wheelpatch.errors import FormatError
-from wheelpatch.threads import alongside
+from wheelpatch.formats.blob import Blob
+from wheelpatch.threads import alongside, meanwhile
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,14 +34,14 @@ class Hasher:
         self._size = 0
 
     def through(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        return alongside(self._update, chunks)
+        return alongside(self.update, chunks)
 
     def take(self, chunks: Iterable[bytes]) -> Digest:
         for _ in self.through(chunks):
             pass
         return self.digest
 
-    def _update(self, chunk: bytes) -> None:
+    def update(self, chunk: bytes) -> None:
         self._hash.update(chunk)
         self._size += len(chunk)
 
@@ -50,6 +52,22 @@ class Hasher:
 
 def digest_of(chunks: Iterable[bytes]) -> Digest:
     return Hasher().take(chunks)
+
+
+@contextmanager
+def hashed_meanwhile(pieces: Iterable[Blob]) -> Iterator[Callable[[], Digest]]:
+    """Hash a file on another core as it is written. The block gets a function for the digest.
+
+    Hashing may be the slower of the two. Reading the pieces back lets it fall behind by any amount.
+    """
+    hasher = Hasher()
+
+    def digest() -> Digest:
+        finish()
+        return hasher.digest
+
+    with meanwhile(map(hasher.update, (piece.read(0, piece.size) for piece in pieces))) as finish:
+        yield digest
 
 
 class Record:

@@ -3,14 +3,11 @@
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO
 
 from wheelpatch.errors import InputError
-from wheelpatch.formats.blob import Blob, FileBlob
-from wheelpatch.formats.overlay import Slice
+from wheelpatch.formats.overlay import Spool
 from wheelpatch.packages import limits
 
 _SPARE = 16 << 20
@@ -38,35 +35,23 @@ class Scratch:
         self._folder = folder
         self._handles = threading.Semaphore(limits.MAX_OPEN)
         self._lock = threading.Lock()
-        self._shared: IO[bytes] | None = None
-        self.size = 0
+        self._files = ExitStack()
+        self._shared: Spool | None = None
+        self._taken = 0
 
-    def unpack(self, data: Iterable[bytes], size: int, files: ExitStack) -> Blob:
-        """Keep `size` bytes until `files` is closed."""
+    def reserve(self, size: int, files: ExitStack) -> Spool:
+        """Room for `size` bytes, until `files` is closed."""
         if self._handles.acquire(blocking=False):
             files.callback(self._handles.release)
-            file = files.enter_context(tempfile.TemporaryFile(dir=self._folder))  # noqa: SIM115
-            file.writelines(data)
-            return FileBlob(file)
+            return self._new_file(files)
         with self._lock:
-            shared = self._shared or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-            self._shared, start = shared, self.size
-            self.size += size
-        at = start
-        for chunk in data:
-            with self._lock:
-                shared.seek(at)
-                at += shared.write(chunk)
-        return Slice(self, start, size)
+            self._shared = self._shared or self._new_file(self._files)
+            self._taken += size
+            return self._shared.beside(self._taken - size)
 
-    def read(self, offset: int, length: int) -> bytes:
-        with self._lock:
-            if self._shared is None or length <= 0:
-                return b""
-            self._shared.seek(offset)
-            return self._shared.read(length)
+    def _new_file(self, files: ExitStack) -> Spool:
+        return Spool(files.enter_context(tempfile.TemporaryFile(dir=self._folder)))
 
     def close(self) -> None:
-        if self._shared:
-            self._shared.close()
-        self._shared, self.size = None, 0
+        self._files.close()
+        self._shared, self._taken = None, 0

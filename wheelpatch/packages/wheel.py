@@ -3,10 +3,11 @@
 import re
 import tempfile
 import threading
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
+from queue import SimpleQueue
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion
@@ -14,12 +15,13 @@ from packaging.version import InvalidVersion
 from wheelpatch.errors import FormatError
 from wheelpatch.formats.blob import Blob
 from wheelpatch.packages.distribution import Distribution
-from wheelpatch.packages.record import Digest, Hasher
+from wheelpatch.packages.record import Digest, hashed_meanwhile
 from wheelpatch.packages.reopened import ReopenedFile
 from wheelpatch.packages.scratch import Scratch, require_space
+from wheelpatch.packages.seams import Seam, Stretch, stretches
 from wheelpatch.packages.zip_reader import UNPACK, ZipEntry, ZipReader
 from wheelpatch.progress import Meter
-from wheelpatch.threads import meanwhile
+from wheelpatch.threads import alongside, meanwhile
 
 # What browsers and file managers add to the name of a second copy.
 _COPY_MARK = re.compile(r"(?:\s*\(\d+\)|(?: -)? copy(?: \d+)?)*\.whl(?:\.\d+|\.zip)?$", re.I)
@@ -38,8 +40,10 @@ class Wheel(Distribution):
         other_disk = "choose another disk with -o" if scratch else "set TMPDIR to a larger disk"
         self._no_room = f"Free some space, or {other_disk}."
         self._unpacked = Scratch(self._scratch)
-        self._hashed = self._closing = False
+        self._hashed = False
         self._awaited: set[str] = set()
+        self._coming: dict[str, Callable[[], Digest]] = {}
+        self._seams: dict[str, list[Seam]] = {}
         self._hashing = threading.Lock()
         self._file = ReopenedFile(path)
         with self._file.held():
@@ -47,7 +51,6 @@ class Wheel(Distribution):
         self._named_after(self._find_dist_info())
 
     def __enter__(self) -> "Wheel":
-        self._closing = False
         self._files.enter_context(self._file.held())
         return self
 
@@ -89,30 +92,51 @@ class Wheel(Distribution):
         self._hashed = hashed
 
     def _open(self, member: str, meter: Meter, files: ExitStack) -> Blob:
-        data = meter.count(self.stream(member))
-        hasher = Hasher() if self._hashed and member not in self._digests else None
-        data = hasher.through(data) if hasher else data
-        blob = self._unpacked.unpack(data, self.members[member], files)
-        if hasher:
-            self._digests[member] = hasher.digest
+        spool = self._unpacked.reserve(self.members[member], files)
+        seams = [Seam(0, 0, 0)] if self._hashed else None
+        data = meter.count(self.archive.stream(self.archive.entries[member], seams))
+        written: SimpleQueue[Blob | None] = SimpleQueue()
+        digest = None
+        try:
+            if self._hashed and member not in self._digests:
+                digest = files.enter_context(hashed_meanwhile(iter(written.get, None)))
+            for _ in alongside(lambda chunk: written.put(spool.keep(chunk)), data):
+                pass
+        finally:
+            written.put(None)
+        if digest:
+            self._coming[member] = digest
+        self._seams[member] = seams or []
         if member in self._awaited:
             self._awaited.discard(member)
             if self._hashed and not self._awaited:
-                self._files.enter_context(meanwhile(self._hash_the_rest))
-        return blob
+                # The caller's analysis leaves a core idle, on which the others can be hashed.
+                others = [name for name in self.members if name not in self._coming]
+                self._files.enter_context(meanwhile(map(self.digest, others)))
+        return spool
 
-    def _hash_the_rest(self) -> None:
-        """Hash the other members while the caller's analysis leaves a core idle."""
-        for member in self.members:
-            if not self._closing:
-                self.digest(member)
+    def release(self, member: str) -> None:
+        self._collect(member)
+        super().release(member)
+
+    def _collect(self, member: str) -> None:
+        """Wait for the digest of an open member, if that is being taken."""
+        if digest := self._coming.pop(member, None):
+            self._digests[member] = digest()
+
+    def stretches(self, member: str, changes: Iterable[range]) -> Iterable[Stretch]:
+        if member not in self._seams:
+            return ()
+        _, packed, _ = self.archive.parts(self.archive.entries[member])
+        return stretches(packed, self.open(member), self._seams[member], changes)
 
     def digest(self, member: str) -> Digest:
+        self._collect(member)
         with self._hashing:
             return super().digest(member)
 
     def close(self) -> None:
-        self._closing = True
+        self._coming.clear()
         super().close()
         self._unpacked.close()
 

@@ -5,7 +5,7 @@ copy a member without recompressing it, and to rebuild the original archive bit 
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from isal import isal_zlib
@@ -15,7 +15,7 @@ from wheelpatch.errors import FormatError
 from wheelpatch.formats.blob import WINDOW, Blob, chunks
 from wheelpatch.formats.overlay import Slice
 from wheelpatch.packages import limits
-from wheelpatch.packages.record import digest_of
+from wheelpatch.packages.seams import INTO_HEADER, Seam, likely_seams
 
 LOCAL = struct.Struct("<4s5H3I2H")
 CENTRAL = struct.Struct("<4s6H3I5H2I")
@@ -117,12 +117,6 @@ class ZipReader:
         if len(self._ends) < len(listed):
             raise _damaged("two members share their data")
         self._check_limits()
-        self._sha256 = ""
-
-    def sha256(self) -> str:
-        """The hash of the whole archive."""
-        self._sha256 = self._sha256 or digest_of(chunks(self.blob)).sha256
-        return self._sha256
 
     def _read_end(self) -> tuple[int, int]:
         start = max(self.blob.size - END.size - 0xFFFF - LOCATOR64.size, 0)
@@ -187,12 +181,23 @@ class ZipReader:
         data = Slice(self.blob, entry.offset + start, entry.packed_size)
         return Slice(whole, 0, start), data, Slice(whole, end, whole.size - end)
 
-    def stream(self, entry: ZipEntry) -> Iterator[bytes]:
-        """Yield a member's bytes, never more than it declares, and check them at the end."""
+    def stream(self, entry: ZipEntry, seams: list[Seam] | None = None) -> Iterator[bytes]:
+        """Yield a member's bytes, never more than it declares, and check them at the end.
+
+        The likely seams of its deflate stream are added to `seams`.
+        """
         _, data, _ = self.parts(entry)
         crc = size = 0
+
+        def note(offset: int) -> None:
+            if seams is not None:
+                seams.append(Seam(offset, size, crc))
+
+        pieces = chunks(data)
+        if entry.method == DEFLATED:
+            pieces = _inflate(data, None if seams is None else note)
         try:
-            for chunk in _inflate(data) if entry.method == DEFLATED else chunks(data):
+            for chunk in pieces:
                 size += len(chunk)
                 if size > entry.size:
                     raise _damaged(f"{entry.name} expands past its stated size")
@@ -204,15 +209,21 @@ class ZipReader:
             raise _damaged(f"{entry.name} fails its checksum")
 
 
-def _inflate(data: Blob) -> Iterator[bytes]:
+def _inflate(data: Blob, at_seam: Callable[[int], None] | None) -> Iterator[bytes]:
+    """`at_seam` is called with each likely seam, once all that precedes it has been taken."""
     inflater = IgzipDecompressor()
+
+    def fed(fresh: bytes) -> Iterator[bytes]:
+        while not inflater.eof and (chunk := inflater.decompress(fresh, WINDOW // 2)):
+            fresh = b""
+            yield chunk
+
     # Each piece costs a wait for the interpreter's lock, and several are in memory at once.
     step = WINDOW // 4
     for offset in range(0, data.size, step):
-        fresh = data.read(offset, step)
-        while not inflater.eof:
-            chunk, fresh = inflater.decompress(fresh, WINDOW // 2), b""
-            if chunk:
-                yield chunk
-            if not chunk or (inflater.needs_input and offset + step < data.size):
-                break
+        packed, done = data.read(offset, step), 0
+        if at_seam:
+            for at in likely_seams(packed):
+                yield from fed(packed[done : (done := at + INTO_HEADER)])
+                at_seam(offset + at)
+        yield from fed(packed[done:])

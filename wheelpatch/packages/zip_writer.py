@@ -4,11 +4,13 @@ import struct
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import IO
+from itertools import chain
+from typing import IO, cast
 
 from isal import isal_zlib
 
 from wheelpatch.formats.blob import WINDOW, Blob, chunks
+from wheelpatch.packages.seams import Stretch
 from wheelpatch.packages.zip_reader import (
     CENTRAL,
     DEFLATED,
@@ -43,14 +45,17 @@ def new_entry(name: str, mode: int = 0o644) -> ZipEntry:
     )
 
 
-def _deflate_alone(chunk: bytes) -> bytes:
+def _deflate_alone(piece: bytes | Stretch) -> Iterable[bytes]:
+    if isinstance(piece, Stretch):
+        return chunks(piece.packed)
     deflater = isal_zlib.compressobj(_FAST_LEVEL, wbits=-15)
-    return deflater.compress(chunk) + deflater.flush(isal_zlib.Z_FULL_FLUSH)
+    return deflater.compress(piece), deflater.flush(isal_zlib.Z_FULL_FLUSH)
 
 
-def fast_deflate(data: Iterable[bytes], size: int) -> Iterator[bytes]:
+def fast_deflate(data: Iterable[bytes | Stretch], size: int) -> Iterator[bytes]:
     """Deflate each chunk by itself, so that the result is the same on any number of cores."""
-    yield from ordered_map(_deflate_alone, data) if size > WINDOW else map(_deflate_alone, data)
+    each = ordered_map(_deflate_alone, data) if size > WINDOW else map(_deflate_alone, data)
+    yield from chain.from_iterable(each)
     yield _LAST_BLOCK
 
 
@@ -102,19 +107,26 @@ class ZipWriter:
         self.entries[entry.name] = replace(entry, offset=self._file.tell())
         self.raw(chunks(whole))
 
-    def add(self, like: ZipEntry, data: Iterable[bytes], size: int) -> None:
-        """Add `size` new bytes with the name, mode, time and method of `like`."""
+    def add(self, like: ZipEntry, data: Iterable[bytes | Stretch], size: int) -> None:
+        """Add `size` new bytes with the name, mode, time and method of `like`.
+
+        In a deflated member, a stretch of an older stream may stand for some of them.
+        """
         crc = 0
 
-        def summed() -> Iterator[bytes]:
+        def summed() -> Iterator[bytes | Stretch]:
             nonlocal crc
-            for chunk in data:
-                crc = isal_zlib.crc32(chunk, crc)
-                yield chunk
+            for piece in data:
+                if isinstance(piece, Stretch):
+                    crc = isal_zlib.crc32_combine(crc, piece.crc, piece.end - piece.start)
+                else:
+                    crc = isal_zlib.crc32(piece, crc)
+                yield piece
 
         entry = replace(like, flags=like.flags & ~DESCRIPTOR, size=size, offset=self._file.tell())
         self._file.write(_local_header(replace(entry, packed_size=0)))
-        packed = self.raw(summed() if entry.method == STORED else fast_deflate(summed(), size))
+        stored = cast(Iterable[bytes], summed())
+        packed = self.raw(stored if entry.method == STORED else fast_deflate(summed(), size))
         end = self._file.tell()
         self.entries[entry.name] = entry = replace(entry, crc=crc, packed_size=packed)
         self._file.seek(entry.offset)

@@ -5,9 +5,8 @@ import os
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -119,22 +118,18 @@ def flushed(file: IO[bytes]) -> Iterator[None]:
     Linux would keep a large file in memory until then, and every core would idle while the disk
     catches up. So a thread sends it there as it grows.
     """
-    done, failures = threading.Event(), list[OSError]()
+    done, sync = threading.Event(), getattr(os, "fdatasync", None)
 
-    def keep_up(sync: Callable[[int], None], descriptor: int) -> None:
+    def keep_up(descriptor: int) -> Iterator[None]:
+        while sync and not done.wait(_FLUSH_EVERY):
+            yield sync(descriptor)
+
+    with meanwhile(keep_up(file.fileno())) as finish:
         try:
-            while not done.wait(_FLUSH_EVERY):
-                sync(descriptor)
-        except OSError as error:  # The system reports a failed write only once.
-            failures.append(error)
-
-    with ExitStack() as stack:
-        if sync := getattr(os, "fdatasync", None):
-            stack.enter_context(meanwhile(partial(keep_up, sync, file.fileno())))
-        stack.callback(done.set)
-        yield
-    if failures:
-        raise failures[0]
+            yield
+        finally:
+            done.set()
+        finish()  # The system reports a failed write only once, and may have told that thread.
     file.flush()
     os.fsync(file.fileno())
 

@@ -1,9 +1,9 @@
 """Carries out a change by writing a new wheel, from a wheel or from an installation."""
 
 import re
-from collections.abc import Iterable
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
@@ -12,6 +12,7 @@ from wheelpatch.formats.blob import FileBlob, chunks
 from wheelpatch.packages.distribution import Distribution
 from wheelpatch.packages.record import Digest, Hasher, digest_of, new_record
 from wheelpatch.packages.scratch import require_space
+from wheelpatch.packages.seams import Stretch
 from wheelpatch.packages.zip_reader import ZipEntry
 from wheelpatch.packages.zip_writer import ZipWriter, new_entry
 from wheelpatch.patching import disk
@@ -125,18 +126,23 @@ class _Packer:
         change, package = self._change, self._package
         archive = package.archive
         ours = package.undo_name, package.manifest_name, package.record_name
-        # Copying members leaves a core idle, and the manifest will need the stock wheel's hash.
-        with meanwhile(archive.sha256) if archive and not change.old else nullcontext():
+        # Hashing the changed members takes as long as all else, so it has a thread to itself.
+        contents = chain.from_iterable(map(change.content, change.targets))
+        with meanwhile(self._meter.count(contents)) as finish_hashing:
             for entry in package.wheel_entries():
                 if entry.name not in ours:
                     self._add_member(entry)
+            saved = save_archive(package, archive, change) if archive and change.new else None
+            if change.new:
+                undo = self._meter.count(chunks(change.undo))
+                self._add(new_entry(package.undo_name), undo, change.undo.size)
+            finish_hashing()
         if change.new:
-            saved = save_archive(package, archive, change) if archive else None
-            undo = self._meter.count(chunks(change.undo))
-            self._add(new_entry(package.undo_name), undo, change.undo.size)
             manifest = change.manifest(change.new, self._digests[package.undo_name], saved)
             self._add(new_entry(package.manifest_name), [manifest], len(manifest))
-        record = new_record(self._digests, package.record_name)
+        digests = self._digests | change.digests
+        rows = {name: digests[name] for name in self._writer.entries if name in digests}
+        record = new_record(rows, package.record_name)
         self._writer.add(new_entry(package.record_name), [record], len(record))
         self._writer.finish()
 
@@ -145,12 +151,22 @@ class _Packer:
         self._writer.add(like, hasher.through(data), size)
         self._digests[like.name] = hasher.digest
 
+    def _pieces(self, name: str) -> Iterator[bytes | Stretch]:
+        """A changed member. The old archive serves for a stock one whose bytes do not move."""
+        change, done = self._change, 0
+        edits = () if name in change.before else change.after[name].edits
+        if edits and all(edit.new.size == edit.old.size for edit in edits):
+            changes = [range(edit.offset, edit.offset + edit.old.size) for edit in edits]
+            for stretch in self._package.stretches(name, changes):
+                yield from chunks(change.targets[name], done, stretch.start)
+                yield stretch
+                done = stretch.end
+        yield from chunks(change.targets[name], done)
+
     def _add_member(self, entry: ZipEntry) -> None:
         change, package, name = self._change, self._package, entry.name
         if name in change.targets:
-            content = self._meter.count(change.content(name))
-            self._writer.add(entry, content, change.targets[name].size)
-            self._digests[name] = change.digests[name]
+            self._writer.add(entry, self._pieces(name), change.targets[name].size)
         elif package.archive:
             self._writer.copy(entry, package.archive.whole(entry))
             if package.has(name):
