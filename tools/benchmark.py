@@ -2,8 +2,9 @@
 
     python -m tools.benchmark [wheels [NAME...] | commands | scaling | huge] [--beside DIR]
 
-It prints the tables of docs/internals/performance.md. Memory is the peak of the largest single
-process. DIR is a checkout of another commit, whose runs alternate with this one's.
+It prints the tables of docs/internals/performance.md, and each round's seconds to standard error.
+Memory is the peak of the largest single process. DIR is a checkout of another commit. Its runs and
+the baseline's alternate with this one's, because a shared machine changes its speed by the minute.
 """
 
 import argparse
@@ -68,18 +69,18 @@ class Timer:
     def headings(self):
         return ["Time", *(f"In {checkout.name}" for checkout in self.checkouts[1:])]
 
-    def time(self, *words, writes=False):
+    def time(self, *words, writes=False, after_each=lambda: None):
         """The median run: its seconds, a cell for each checkout, megabytes and bytes written."""
-        rounds = [
-            [self.once(checkout, words, writes) for checkout in self.checkouts]
-            for _ in range(self.runs)
-        ]
+        rounds = []
+        for _ in range(self.runs):
+            rounds.append([self.once(checkout, words, writes) for checkout in self.checkouts])
+            print(*(f"{run[0]:.2f}" for run in rounds[-1]), after_each() or "", file=sys.stderr)
         medians = [sorted(runs)[self.runs // 2] for runs in zip(*rounds, strict=True)]
         seconds, memory, size = medians[0]
         return seconds, [f"{run[0]:.{1 if run[0] > 2 else 2}f} s" for run in medians], memory, size
 
-    def apply(self, wheel, card):
-        return self.time("apply", wheel, "--cc", card, writes=True)
+    def apply(self, wheel, card, **more):
+        return self.time("apply", wheel, "--cc", card, writes=True, **more)
 
     @staticmethod
     def once(checkout, words, writes):
@@ -101,13 +102,29 @@ def heading(*cells):
 def wheels(timer, *names):
     heading("Wheel", "`--cc`", *timer.headings, "Unpack and pack", "Times faster", "Memory", "Size")
     for name in names or ROWS:
-        wheel = corpus.wheel(name)
-        corpus.sha256(wheel)  # So that both find it in the page cache.
-        base = baseline(name)
         for card in ROWS[name]:
-            seconds, times, memory, size = timer.apply(wheel, card)
-            times += [f"{base:.1f} s", f"{base / seconds:.1f}"]
-            row(name, card, *times, f"{memory} MB", f"{size / wheel.stat().st_size:.2f}")
+            wheel_row(timer, name, card)
+
+
+def wheel_row(timer, name, card):
+    wheel, bases = corpus.wheel(name), []
+
+    def warm_up():
+        """Bring the wheel and the program into the page cache, which may lose them in a minute."""
+        corpus.sha256(wheel)
+        for checkout in timer.checkouts:
+            timer.once(checkout, ["apply", corpus.wheel("vision-0.5"), "--cc", "3.0"], True)
+
+    def time_baseline():
+        bases.append(baseline(name))
+        warm_up()
+        return f"{bases[-1]:.2f}"
+
+    warm_up()
+    seconds, times, memory, size = timer.apply(wheel, card, after_each=time_baseline)
+    base = sorted(bases)[timer.runs // 2]
+    times += [f"{base:.1f} s", f"{base / seconds:.1f}"]
+    row(name, card, *times, f"{memory} MB", f"{size / wheel.stat().st_size:.2f}")
 
 
 def commands(timer):
