@@ -21,6 +21,7 @@ from wheelpatch.formats.overlay import Slice
 # distances, and at least 14 code lengths. Two in five blocks of a large library start so.
 _HEADER = re.compile(rb"\xec[\x5d\x7d\x9d\xbd\xdd\xfd]")
 _HEADER_SIZE = 10
+_APART = 4 << 10  # Or data that is full of such headers would fill the memory with seams.
 INTO_HEADER = 7
 """An inflater that has read this far into such a header has given all that precedes the block."""
 _REACH = 32 << 10  # How far back a block may refer.
@@ -46,12 +47,16 @@ class Stretch(NamedTuple):
 
 def likely_seams(packed: bytes) -> Iterator[int]:
     """The offsets of what looks like a header, and has a complete code for its code lengths."""
-    for found in _HEADER.finditer(packed, 0, len(packed) - _HEADER_SIZE):
-        bits = int.from_bytes(packed[found.start() : found.start() + _HEADER_SIZE], "little")
+    at = 0
+    while found := _HEADER.search(packed, at, len(packed) - _HEADER_SIZE):
+        at = found.start()
+        bits = int.from_bytes(packed[at : at + _HEADER_SIZE], "little")
         count = (bits >> 13 & 15) + 4
-        lengths = (bits >> at & 7 for at in range(17, 17 + 3 * count, 3))
+        lengths = (bits >> shift & 7 for shift in range(17, 17 + 3 * count, 3))
         if count >= 14 and sum(128 >> length for length in lengths if length) == 128:
-            yield found.start()
+            yield at
+            at += _APART
+        at += 1
 
 
 def stretches(

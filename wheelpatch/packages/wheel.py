@@ -110,10 +110,13 @@ class Wheel(Distribution):
         if member in self._awaited:
             self._awaited.discard(member)
             if self._hashed and not self._awaited:
-                # The caller's analysis leaves a core idle, on which the others can be hashed.
-                others = [name for name in self.members if name not in self._coming]
-                self._files.enter_context(meanwhile(map(self.digest, others)))
+                self._files.enter_context(meanwhile(self._hash_the_rest()))
         return spool
+
+    def _hash_the_rest(self) -> Iterator[object]:
+        """Hash the other members and the archive while the caller's analysis leaves a core idle."""
+        yield from (self.digest(name) for name in self.members if name not in self._coming)
+        yield from iter(self.archive.hash_more, False)
 
     def release(self, member: str) -> None:
         self._collect(member)

@@ -125,8 +125,10 @@ class ZipWriter:
 
         entry = replace(like, flags=like.flags & ~DESCRIPTOR, size=size, offset=self._file.tell())
         self._file.write(_local_header(replace(entry, packed_size=0)))
-        stored = cast(Iterable[bytes], summed())
-        packed = self.raw(stored if entry.method == STORED else fast_deflate(summed(), size))
+        if entry.method == STORED:
+            packed = self.raw(cast(Iterable[bytes], summed()))
+        else:
+            packed = self.raw(fast_deflate(summed(), size))
         end = self._file.tell()
         self.entries[entry.name] = entry = replace(entry, crc=crc, packed_size=packed)
         self._file.seek(entry.offset)
