@@ -86,12 +86,19 @@ def fatbins(wheel):
                     yield f"{name}+{offset:#x}", fatbin
 
 
+def records(fatbin):
+    """Each entry's bytes, with its kind, header size, packed size, architecture, flags and size."""
+    at = 16
+    while at < len(fatbin):
+        kind, header, padded, *rest = struct.unpack_from("<H2xIQI8xI8xQ8xQ", fatbin, at)
+        yield fatbin[at : (at := at + header + padded)], kind, header, *rest
+
+
 def without_zstd(fatbin):
     """The same entries, with those that zstd compressed stored plain. The rest keep every byte."""
-    entries, at = [], 16
-    while at < len(fatbin):
-        header, padded, packed, flags, size = struct.unpack_from("<4xIQI20xQ8xQ", fatbin, at)
-        entry = bytearray(fatbin[at : (at := at + header + padded)])
+    entries = []
+    for data, _, header, packed, _, flags, size in records(fatbin):
+        entry = bytearray(data)
         if flags & ZSTD:
             image = zstandard.decompress(entry[header : header + packed], size)
             entry[header:] = image + bytes(-len(image) % 8)

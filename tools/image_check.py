@@ -9,7 +9,6 @@ more kernels are a bare trap than allowed, and the sample assembles. Needs no GP
 
 import random
 import re
-import struct
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -50,14 +49,10 @@ class Report(driver_check.Report):
 
 
 def entries(fatbin):
-    at = 16
-    while at < len(fatbin):
-        fields = struct.unpack_from("<H2xIQI8xI8xQ8xQ", fatbin, at)
-        kind, header, padded, packed, arch, flags, size = fields
-        at += header + padded
-        stored = packed if flags & (LZ4 | ZSTD) else padded
+    for data, kind, header, packed, arch, flags, size in driver_check.records(fatbin):
+        end = header + packed if flags & (LZ4 | ZSTD) else None
         if kind in (PTX, CUBIN):
-            yield Entry(kind, arch, flags, size, fatbin[at - padded : at - padded + stored])
+            yield Entry(kind, arch, flags, size, data[header:end])
 
 
 def serves(arch, sm, *, alone, family):
