@@ -9,8 +9,9 @@ import string
 from array import array
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import accumulate
+from typing import NamedTuple
 
 from wheelpatch.errors import FormatError
 
@@ -49,8 +50,7 @@ _DECLARED = re.compile(rb"(" + NAME + rb")\s*((?:\[\s*\w*\s*\]\s*)*)(<)?")
 _TYPE = re.compile(rb"\.(?:[bsuf]|bf)(\d{1,3})(x2)?\b")
 
 
-@dataclass(frozen=True, slots=True)
-class Function:
+class Function(NamedTuple):
     """A kernel or a device function. `body` has its braces, and is empty in a declaration."""
 
     name: bytes
@@ -66,8 +66,7 @@ class Function:
         return b"%b(%b)%b%b" % parts
 
 
-@dataclass(frozen=True, slots=True)
-class Variable:
+class Variable(NamedTuple):
     """`size` is 0 where the length is left open, and `numbered` is set for `name<count>`."""
 
     name: bytes
@@ -181,9 +180,10 @@ def variables(declaration: bytes) -> list[Variable]:
 def declared(body: bytes, space: bytes) -> list[Variable]:
     """The distinct variables that a body declares in a state space, such as `shared` or `reg`."""
     statements = re.findall(rb"\.%b(?<![\w:]\.%b)\b[^;()]*" % (space, space), body)
-    return [
-        variable for statement in dict.fromkeys(statements) for variable in variables(statement)
-    ]
+    return [variable for each in dict.fromkeys(statements) for variable in _recalled(each)]
+
+
+_recalled = lru_cache(maxsize=1 << 10)(variables)  # Most functions declare much the same registers.
 
 
 def laid_out(variables: Iterable[Variable]) -> int:

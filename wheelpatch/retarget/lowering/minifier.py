@@ -6,7 +6,6 @@ number into each label, so bodies that are otherwise alike do not match each oth
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from wheelpatch.formats import ptx
 
@@ -37,7 +36,7 @@ def _renamed(function: ptx.Function, prefix: bytes, outer: bytes) -> ptx.Functio
         if stem not in outer and stem not in function.opening:
             new = prefix + letter
             parameters, body = parameters.replace(stem, new), body.replace(stem, new)
-    return replace(function, parameters=parameters, body=body)
+    return function._replace(parameters=parameters, body=body)
 
 
 def squeezed(lowered: bytes) -> bytes:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from wheelpatch.cuda.limits import limits_for
 from wheelpatch.formats import ptx
@@ -106,7 +106,7 @@ def _lower_functions(work: _Work) -> None:
                 items[index] = _lowered(work, item)
             except Unsupported as obstacle:
                 work.obstacles[item.name] = obstacle.with_traceback(None)
-                items[index] = replace(item, directives=b"", body=item.body and TRAP)
+                items[index] = item._replace(directives=b"", body=item.body and TRAP)
 
 
 def _lowered(work: _Work, function: ptx.Function) -> ptx.Function:
@@ -117,7 +117,7 @@ def _lowered(work: _Work, function: ptx.Function) -> ptx.Function:
     if function.kernel and (hollow := hollowness(function, opcodes)):
         work.hollow[function.name.decode()] = hollow
     if function.kernel and parameters.TO_GENERIC in opcodes and target < parameters.GENERIC_FROM:
-        function = replace(function, body=parameters.with_local_copies(function))
+        function = function._replace(body=parameters.with_local_copies(function))
         opcodes = ptx.opcodes(function.body, COMMON)
     needed = rewriter.changes(opcodes, source, target)
     registers = Registers(function)
@@ -135,7 +135,7 @@ def _lowered(work: _Work, function: ptx.Function) -> ptx.Function:
     elif target < scheduling.INDEPENDENT_FROM <= source:
         body = scheduling.with_guards(body, opcodes)
     body = rewriter.rewrite(body, needed, target, registers.fact)
-    return replace(function, directives=bounds, body=body)
+    return function._replace(directives=bounds, body=body)
 
 
 def _check_declarations(work: _Work) -> None:
@@ -195,7 +195,7 @@ def _text(work: _Work, short_prefix: bytes | None) -> bytes:
 
 def _finished(work: _Work, function: ptx.Function) -> ptx.Function:
     if function.name in work.obstacles:
-        function = replace(function, body=function.body and TRAP)
+        function = function._replace(body=function.body and TRAP)
         if function.kernel and parameters.excess_bytes(function, work.target):
-            function = replace(function, parameters=b"")
+            function = function._replace(parameters=b"")
     return function
