@@ -106,7 +106,7 @@ def pick(images: Iterable[AnyImage], sm: int) -> AnyImage | None:
 
     Of duplicates it takes the last if they are the card's own architecture, and else the first.
     """
-    offered = [each for each in images if _serves(each.kind, each.arch, each.flags, sm)]
+    offered = [image for image in images if runs_on(image, sm)]
     if any(image.arch == sm for image in offered):
         offered.reverse()
     return max(offered, key=lambda image: (image.arch, image.kind), default=None)

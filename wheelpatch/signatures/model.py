@@ -221,14 +221,14 @@ class Framework:
 
     def wants(self, member: str) -> bool:
         """Whether a gate may be in this member, or relinking or steering may edit it."""
-        return _any_matches(self._wanted, installed_name(member).casefold())
+        return member_matches(self._wanted, member)
 
     @cached_property
     def _wanted(self) -> list[str]:
         patterns = [pattern for gate in self.gates for pattern in gate.members]
         patterns += [pattern for each in self.relinks for pattern in (*each.members, each.loader)]
         patterns += [each.member for each in self.steerings]
-        return list({pattern.casefold() for pattern in patterns})
+        return list(dict.fromkeys(patterns))
 
     def optional(
         self, member: str, kernel_names: Iterable[str], sm: int | None = None
