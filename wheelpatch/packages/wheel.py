@@ -116,7 +116,8 @@ class Wheel(Distribution):
     def _hash_the_rest(self) -> Iterator[object]:
         """Hash the other members and the archive while the caller's analysis leaves a core idle."""
         yield from (self.digest(name) for name in self.members if name not in self._coming)
-        yield from iter(self.archive.hash_more, False)
+        if not self.has(self.manifest_name):  # A manifest has the stock archive's hash already.
+            yield from iter(self.archive.hash_more, False)
 
     def release(self, member: str) -> None:
         self._collect(member)
