@@ -2,8 +2,8 @@
 
 A stream is a run of blocks (RFC 1951). A seam is the start of a block that falls on a whole byte.
 The blocks between two seams can be copied into another stream, if what they unpack to and the
-32 KB before that are unchanged. No inflater for Python tells where blocks start, so we look for
-their headers, and try each one before it is used.
+32 KB before that are unchanged. The `zlib` and `isal` modules do not tell where blocks start, so we
+look for their headers, and try each one before it is used.
 """
 
 import re
@@ -18,7 +18,7 @@ from wheelpatch.formats.blob import Blob
 from wheelpatch.formats.overlay import Slice
 
 # A block that is not the last, with a code of its own for all 286 literals and lengths and all 30
-# distances, and at least 14 code lengths. Two in five blocks of a large library start so.
+# distances, and at least 14 code lengths. Two in five blocks of TensorFlow 1.11 start so.
 _HEADER = re.compile(rb"\xec[\x5d\x7d\x9d\xbd\xdd\xfd]")
 _HEADER_SIZE = 10
 _APART = 4 << 10  # Or data that is full of such headers would fill the memory with seams.
