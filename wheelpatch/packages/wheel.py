@@ -110,14 +110,10 @@ class Wheel(Distribution):
         if member in self._awaited:
             self._awaited.discard(member)
             if self._hashed and not self._awaited:
-                self._files.enter_context(meanwhile(self._hash_the_rest()))
+                # The caller's analysis leaves a core idle, on which the others can be hashed.
+                others = (self.digest(name) for name in self.members if name not in self._coming)
+                self._files.enter_context(meanwhile(others))
         return spool
-
-    def _hash_the_rest(self) -> Iterator[object]:
-        """Hash the other members and the archive while the caller's analysis leaves a core idle."""
-        yield from (self.digest(name) for name in self.members if name not in self._coming)
-        if not self.has(self.manifest_name):  # A manifest has the stock archive's hash already.
-            yield from iter(self.archive.hash_more, False)
 
     def release(self, member: str) -> None:
         self._collect(member)

@@ -27,7 +27,7 @@ def save_archive(wheel: Distribution, reader: ZipReader, change: Change) -> Save
     """Put into the undo data what rewriting will destroy. None if the original was no wheel."""
     parts: dict[str, tuple[Blob, Blob, Blob]] = {}
     if change.old is None:
-        file_name, sha256 = wheel.file_name, reader.sha256()
+        file_name, sha256 = wheel.file_name, digest_of(chunks(reader.blob)).sha256
         first = min(entry.offset for entry in reader.entries.values())
         prefix: Blob = Slice(reader.blob, 0, first)
         directory: Blob = reader.tail
