@@ -1,6 +1,8 @@
 """The compression of a fatbin's images: LZ4 blocks, zstd and zlib."""
 
+import re
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -11,6 +13,8 @@ COMPRESSED = ZLIB | LZ4 | ZSTD
 
 _LZ4_MAX_RATIO = 255
 _LZ4_LONG, _LZ4_LEAST_MATCH = 15, 4
+# A match's offset may spell a word by chance. Its mark lands nowhere, and costs a whole search.
+_MOST_LOST = 16
 # zstd gives nothing until it has a whole block, of at most 128 KiB, and the frame's header.
 _ZSTD_FIRST_BLOCK = (128 << 10) + 32
 
@@ -46,6 +50,29 @@ def unpack(payload: bytes, flags: int, size: int) -> bytes:
         elif size <= len(payload) * _LZ4_MAX_RATIO:
             data = lz4.block.decompress(payload, uncompressed_size=size)
     return data
+
+
+def edited_lz4(block: bytes, text: bytes, words: Iterable[bytes]) -> bytes | None:
+    """A block that unpacks to `text`, from one whose ASCII text differs only within some words.
+
+    A block holds a word once as a literal, and copies it from there. So each of the words in the
+    block is marked, to see where it lands, and then replaced by what `text` has in that place.
+    The result is None if that does not give `text`, as when other words copy a part of one.
+    """
+    found = sorted(each.span() for word in words for each in re.finditer(re.escape(word), block))
+    # A mark is no ASCII, and read as a match's offset it reaches back less far than a word would.
+    marks = [bytes([128 | number & 127, number >> 7 & 31]) for number in range(len(found))]
+    marked, edited = bytearray(block), bytearray(block)
+    for (start, _), mark in zip(found, marks, strict=True):
+        marked[start : start + len(mark)] = mark
+    traced, at, lost = unpack(bytes(marked), LZ4, len(text)), 0, 0
+    for (start, end), mark in zip(found, marks, strict=True):
+        if (landed := traced.find(mark, at)) >= 0:
+            at = landed
+            edited[start:end] = text[at : at + end - start]
+        elif (lost := lost + 1) > _MOST_LOST:
+            return None
+    return bytes(edited) if unpack(bytes(edited), LZ4, len(text)) == text else None
 
 
 def needed_for_start(flags: int, size: int) -> int:

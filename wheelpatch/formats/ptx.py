@@ -78,7 +78,10 @@ class Variable(NamedTuple):
 
 @dataclass(frozen=True)
 class Module:
-    """`items` are functions, and the statements between them without their semicolons."""
+    """`items` are functions, and the statements between them without their semicolons.
+
+    `whole` is whether nothing was left out in reading it.
+    """
 
     version: tuple[int, ...]
     target: int
@@ -86,6 +89,7 @@ class Module:
     options: tuple[bytes, ...]
     address_size: int
     items: list[Function | bytes]
+    whole: bool
 
     @property
     def header(self) -> bytes:
@@ -107,6 +111,7 @@ def read_module(ptx: bytes) -> Module:
         tuple(option for option in re.findall(rb"\w+", header[5]) if option != b"debug"),
         int(header[6] or 32),
         list(_items(text, header.end())),
+        whole=text == ptx and b"debug" not in header[5],
     )
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from wheelpatch.cuda.capability import DESKTOP, dotted
@@ -100,7 +101,7 @@ class Rebuilder:
     def run(self, compilers: Mapping[int, "Compiler"]) -> Rebuilt:
         result = self._result
         self._relabel()
-        self._make_texts()
+        self._make_texts(compiling=bool(compilers))
         if self._dry:
             return result
         layout = self._place(self._compile(compilers)) if compilers else None
@@ -140,21 +141,25 @@ class Rebuilder:
             self._result.host_planned |= plans_on_host(cubin)
             self._result.code_archs[entry] = code_arch(entry, cubin)
 
-    def _make_texts(self) -> None:
+    def _make_texts(self, *, compiling: bool) -> None:
         """One module from each source, for the oldest card that needs it, serves the later ones."""
+        routes = self._result.routes
+        sources = {r.source for r in routes.values() if r.way not in (Way.KEPT, Way.ABSENT)}
+        # An entry that is edited in place gives no text to compile, and frees no room for others.
+        rewritten = partial(self._rewritten, in_place=len(sources) == 1 and not compiling)
         made: dict[tuple[Entry, bool], Newcomer] = {}
-        for sm, route in sorted(self._result.routes.items()):
+        for sm, route in sorted(routes.items()):
             if route.way.makes_ptx and (entry := route.source):
                 key = entry, route.way is Way.TRAPPING
-                make = self._trapping if route.way is Way.TRAPPING else self._rewritten
+                make = self._trapping if route.way is Way.TRAPPING else rewritten
                 self._texts[sm] = made[key] = made.get(key) or make(entry, sm)
 
-    def _rewritten(self, entry: Entry, sm: int) -> Newcomer:
+    def _rewritten(self, entry: Entry, sm: int, *, in_place: bool) -> Newcomer:
         result, place = self._result, (self._blob, self._fatbin, entry, sm)
-        request = self._routed.request(sm, entry, self._dry)
-        made, planned = self._workers.call(make_text, request)
+        request = replace(self._routed.request(sm, entry, self._dry), in_place=in_place)
+        made, planned, payload = self._workers.call(make_text, request)
         if barred := hollow.compiled_out(*place, made.hollow):
-            made, _ = self._workers.call(make_text, replace(request, barred=barred))
+            made, _, payload = self._workers.call(make_text, replace(request, barred=barred))
         result.lowered[made.target] = result.code_archs[entry] = made.source
         result.host_planned |= planned
         result.kernels[result.routes[sm].way] += made.kernels - len(made.trapped)
@@ -165,6 +170,9 @@ class Rebuilder:
         header = header_for(entry.header(self._blob), made.text)
         if entry.kind == Kind.CUBIN:
             return Newcomer(slot, header, made.text, lifted_from=entry)
+        if payload:
+            slot.data = (with_arch(header, made.target) + payload).ljust(entry.size, b"\0")
+            return Newcomer(slot, header, b"", rival=entry, effort=Effort.BEST)
         return Newcomer(slot, header, made.text, rival=entry)
 
     def _trapping(self, entry: Entry, sm: int) -> Newcomer:

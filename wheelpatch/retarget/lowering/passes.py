@@ -6,12 +6,20 @@ from dataclasses import dataclass, field
 
 from wheelpatch.cuda.limits import limits_for
 from wheelpatch.formats import ptx
-from wheelpatch.retarget.lowering import directives, minifier, parameters, rewriter, scheduling
+from wheelpatch.retarget.lowering import (
+    directives,
+    minifier,
+    parameters,
+    rewriter,
+    same_length,
+    scheduling,
+)
 from wheelpatch.retarget.lowering.native import COMMON
 from wheelpatch.retarget.lowering.references import References
 from wheelpatch.retarget.lowering.registers import Registers
 from wheelpatch.retarget.lowering.rules import Cause, Unsupported
 from wheelpatch.retarget.lowering.stubs import Hollow, hollowness
+from wheelpatch.retarget.lowering.tables import Treatment
 
 TRAP = b"{\ntrap;\n}"
 
@@ -29,7 +37,8 @@ class Trapped:
 class Lowered:
     """`target` is what the lowered module's `.target` says, and so what `ptxVersion` reports.
 
-    `hollow` are the kernels that do no work, and were carried over as they are.
+    `hollow` are the kernels that do no work, and were carried over as they are. `unmoved` says that
+    `text` is the original with a few words replaced by others of the same length.
     """
 
     source: int
@@ -38,6 +47,7 @@ class Lowered:
     trapped: tuple[Trapped, ...]
     hollow: Mapping[str, Hollow]
     text: bytes
+    unmoved: bool = False
 
 
 Bar = Callable[[str], Trapped | None]
@@ -55,6 +65,8 @@ class _Work:
     hollow: dict[str, Hollow] = field(default_factory=dict)
     obstacles: dict[bytes, Unsupported] = field(default_factory=dict)
     shared: dict[bytes, list[ptx.Variable]] = field(default_factory=dict)
+    respellings: dict[bytes, dict[bytes, Treatment]] = field(default_factory=dict)
+    """Those of each function that needs no rule. They cannot fail, and so they can wait."""
 
     @property
     def functions(self) -> list[ptx.Function]:
@@ -77,14 +89,21 @@ class _Work:
 
 
 def lower(
-    text: bytes, target: int, bar: Bar = lambda _: None, *, dry: bool = False, small: bool = False
+    text: bytes,
+    target: int,
+    bar: Bar = lambda _: None,
+    *,
+    dry: bool = False,
+    small: bool = False,
+    unmoved: bool = False,
 ) -> Lowered:
     """Rewrite a module for a capability. Kernels that cannot be carried over trap.
 
     A module for an `a` or `f` target gets the plain one. With `dry`, no text is made, and
-    with `small` it is minified.
+    with `small` it is minified. With `unmoved`, the text keeps its layout instead, if it can.
     """
     module = ptx.read_module(text)
+    items = module.items.copy()
     # There is no virtual architecture 2.1.
     work = _Work(module, min(20 if target == 21 else target, module.target), not dry, bar)
     for step in (_lower_functions, _check_declarations, _trap_callers, _check_shared_memory):
@@ -94,8 +113,14 @@ def lower(
         for kernel in work.kernels
         if (obstacle := work.obstacles.get(kernel.name))
     )
-    text = b"" if dry else _text(work, ptx.unused_prefix(text) + b"m" if small else None)
-    return Lowered(module.target, work.target, len(work.kernels), trapped, work.hollow, text)
+    told = module.target, work.target, len(work.kernels), trapped, work.hollow
+    if dry:
+        return Lowered(*told, b"")
+    if unmoved and not work.obstacles and module.items == items:
+        lacking = set[bytes]().union(*work.respellings.values())
+        if edited := same_length.retargeted(text, module, lacking, work.target):
+            return Lowered(*told, edited, unmoved=True)
+    return Lowered(*told, _text(work, ptx.unused_prefix(text) + b"m" if small else None))
 
 
 def _lower_functions(work: _Work) -> None:
@@ -130,11 +155,13 @@ def _lowered(work: _Work, function: ptx.Function) -> ptx.Function:
     if b".shared" in opcodes:
         work.shared[function.name] = ptx.declared(function.body, b"shared")
     body = function.body
-    if not work.writing:  # A rule may still refuse its operands, but a respelling cannot fail.
-        needed = {opcode: change for opcode, change in needed.items() if change.rule}
-    elif target < scheduling.INDEPENDENT_FROM <= source:
+    if work.writing and target < scheduling.INDEPENDENT_FROM <= source:
         body = scheduling.with_guards(body, opcodes)
-    body = rewriter.rewrite(body, needed, target, registers.fact)
+    if rules := {opcode: change for opcode, change in needed.items() if change.rule}:
+        # Without a text to make, it remains to see whether a rule refuses its operands.
+        body = rewriter.rewrite(body, needed if work.writing else rules, target, registers.fact)
+    elif needed:
+        work.respellings.setdefault(function.name, {}).update(needed)
     return function._replace(directives=bounds, body=body)
 
 
@@ -198,4 +225,7 @@ def _finished(work: _Work, function: ptx.Function) -> ptx.Function:
         function = function._replace(body=function.body and TRAP)
         if function.kernel and parameters.excess_bytes(function, work.target):
             function = function._replace(parameters=b"")
+    elif needed := work.respellings.get(function.name):
+        body = rewriter.rewrite(function.body, needed, work.target, Registers(function).fact)
+        function = function._replace(body=body)
     return function
