@@ -26,6 +26,7 @@ MAX_PTX, MAX_CUBIN = 128 << 20, 384 << 20
 _PAYLOAD_SIZE, _PACKED_SIZE, _VERSION, _ARCH, _FLAGS, _UNPACKED_SIZE = 8, 16, 24, 28, 40, 56
 _FIELDS = struct.Struct("<H2xIQI4xHHI8xQ8xQ")
 _NEARBY = 4096
+_SOUGHT = MAGIC[:5]  # A search for bytes that end in a zero is slow in a file full of zeros.
 # How much of a PTX module to unpack for its `.target`: nvcc's start with it, others' with remarks.
 _STARTS = (64, 1 << 10, 1 << 16)
 
@@ -118,12 +119,12 @@ def find_fatbins(blob: Blob) -> Iterator[Fatbin]:
     """Yield a file's fatbins, in whatever section. Only the start of each PTX text is read."""
     at, window = 0, _NEARBY
     while at < blob.size:
-        found = blob.read(at, window + len(MAGIC) - 1).find(MAGIC)
+        found = blob.read(at, window + len(_SOUGHT) - 1).find(_SOUGHT)
         if found < 0:
             at, window = at + window, min(window * 4, WINDOW // 4)
             continue
         fatbin = read_fatbin(blob, at + found)
-        at, window = fatbin.end if fatbin else at + found + len(MAGIC), _NEARBY
+        at, window = fatbin.end if fatbin else at + found + len(_SOUGHT), _NEARBY
         if fatbin:
             yield fatbin
 
@@ -131,7 +132,7 @@ def find_fatbins(blob: Blob) -> Iterator[Fatbin]:
 def read_fatbin(blob: Blob, offset: int) -> Fatbin | None:
     """Read the container at `offset`; None if it is empty, or the magic is there by chance."""
     head = blob.read(offset, CONTAINER_HEADER + 4)
-    if len(head) < CONTAINER_HEADER + 4:
+    if len(head) < CONTAINER_HEADER + 4 or not head.startswith(MAGIC):
         return None
     size, kind, version = struct.unpack_from("<QHH", head, len(MAGIC))
     if not size or (kind not in (Kind.PTX, Kind.CUBIN) and version != 0x101):

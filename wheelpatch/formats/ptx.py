@@ -207,7 +207,7 @@ def unused_prefix(text: bytes) -> bytes:
 def integer(literal: bytes) -> int | None:
     """The value of an integer literal; None for anything else."""
     text = literal.strip().removesuffix(b"U")
-    if len(text) > _LONGEST_LITERAL:
+    if len(text) > _LONGEST_LITERAL or text.startswith(b"%"):
         return None
     try:
         return int(text, 8 if text.isdigit() and text.startswith(b"0") else 0)

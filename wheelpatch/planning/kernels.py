@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _IN_FLIGHT = 80 << 20  # Of images, each of which is held a few times over.
 _IN_FLIGHT_A_CORE = 12 << 20  # A cubin is held by a worker process, not by this one.
-_WORTH_A_PROCESS = 4 << 20
+_WORTH_A_PROCESS = 3 << 20
 _BATCH = 3 << 20  # Of small cubins, which share one start of the disassembler.
 
 
@@ -109,7 +109,7 @@ def retarget_all(
     meter = Meter(progress, stage if spool else "Checking kernels", total)
     allowance = _Allowance(max(_IN_FLIGHT, lifts * worker_count() * _IN_FLIGHT_A_CORE))
     texts = sum(job.routed.size(Way.LOWERED, Way.WIDENED, Way.LIFTED) for job in jobs)
-    processes = min(worker_count(), texts // (_BATCH if lifts else _WORTH_A_PROCESS))
+    processes = min(worker_count(), texts // _WORTH_A_PROCESS)
 
     def run_batch(batch: Sequence[_Job]) -> list[Done]:
         with (

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import lru_cache
 
 from wheelpatch.cuda.limits import limits_for
 from wheelpatch.formats import ptx
@@ -41,6 +42,7 @@ def header(module: ptx.Module, target: int) -> bytes:
     return replace(module, version=version, target=target, suffix=b"").header
 
 
+@lru_cache(maxsize=1 << 8)  # A module's kernels have few different bounds among them.
 def function_directives(directives: bytes, target: int) -> bytes:
     """Drop the hints that the card does not take."""
 
@@ -56,6 +58,7 @@ def function_directives(directives: bytes, target: int) -> bytes:
     return _FUNCTION_DIRECTIVE.sub(lowered, directives)
 
 
+@lru_cache(maxsize=1 << 8)
 def with_register_limit(directives: bytes, target: int) -> bytes:
     """Keep a kernel without launch bounds launchable with the largest block.
 

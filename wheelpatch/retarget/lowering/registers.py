@@ -1,11 +1,12 @@
 """What a function's registers are: declared ones, and the special ones that it reads."""
 
-import re
 from functools import cached_property
 
 from wheelpatch.formats import ptx
 from wheelpatch.retarget.lowering import native
 from wheelpatch.retarget.lowering.rules import Unsupported, printable
+
+_AS_STATEMENTS = bytes.maketrans(b",()", b";;;")
 
 
 class Registers:
@@ -17,7 +18,7 @@ class Registers:
         """The types that scopes give each name. `%r<9>` is listed as `%r<`."""
         function = self._function
         # A device function's parameters may be registers too.
-        header = re.sub(rb"[,()]", b";", function.opening + b";" + function.parameters)
+        header = (function.opening + b";" + function.parameters).translate(_AS_STATEMENTS)
         types: dict[bytes, set[bytes]] = {}
         for variable in ptx.declared(header + b";" + function.body, b"reg"):
             name = variable.name + b"<" * variable.numbered
