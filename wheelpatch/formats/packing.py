@@ -67,7 +67,8 @@ def edited_lz4(block: bytes, text: bytes, words: Iterable[bytes]) -> bytes | Non
         marked[start : start + len(mark)] = mark
     traced, at, lost = unpack(bytes(marked), LZ4, len(text)), 0, 0
     for (start, end), mark in zip(found, marks, strict=True):
-        if (landed := traced.find(mark, at)) >= 0:
+        # A search for one byte is many times quicker than one for two.
+        if (near := traced.find(mark[0], at)) >= 0 and (landed := traced.find(mark, near)) >= 0:
             at = landed
             edited[start:end] = text[at : at + end - start]
         elif (lost := lost + 1) > _MOST_LOST:

@@ -41,7 +41,8 @@ _STATEMENT = (
     rb"\s*(?:(?=[a-z]+\.)|[\s{}]*(?:[\w$%]+\s*:(?!:)[\s{}]*)*(?:@\s*(?:!\s*)?[\w$%]+\s+)?)"
     rb"([^\s;]?[\w.:]*)[^;]*"
 )
-_WORDY_REGISTER = re.compile(rb"%[a-z_]{3}\w*")
+# The class is written out, because a counted repeat is much slower to fail.
+_WORDY_REGISTER = re.compile(rb"%[a-z_][a-z_](?:[a-z_]|(?<=pm)\d)\w*")
 _IN_OPCODE = re.compile(rb"[\w.:]")
 _IN_NAME = frozenset((string.ascii_letters + string.digits + "_$%.").encode())
 _QUALIFIERS = rb"((?:\.\w+(?:\s+\d+\b|\s*\([^;]{0,200}?\))?\s*)+)"
@@ -151,8 +152,7 @@ def uses(body: bytes, opcode: bytes) -> Iterator[int]:
 
 def wordy_registers(body: bytes) -> set[bytes]:
     """The `%` names that may be special registers. `%r1`, `%rd2` and their like are not."""
-    counters = re.findall(rb"%pm\d\w*", body) if b"%pm" in body else []
-    return {*_WORDY_REGISTER.findall(body), *counters}
+    return set(_WORDY_REGISTER.findall(body))
 
 
 def mentions(text: bytes, names: Collection[bytes]) -> set[bytes]:
