@@ -27,9 +27,8 @@ def test_only_two_cards_have_a_sibling():
 
 @pytest.mark.parametrize(("source", "target"), [(37, 35), (52, 50)])
 def test_only_the_real_architecture_changes(source, target):
-    assert (
-        relabel(cubin(source), target) == cubin(source)[:48] + bytes([target]) + cubin(source)[49:]
-    )
+    relabelled = relabel(cubin(source), target)
+    assert relabelled.cubin == cubin(source)[:48] + bytes([target]) + cubin(source)[49:]
 
 
 @pytest.mark.parametrize(("source", "target"), [(52, 35), (37, 30), (120, 50)])
@@ -39,7 +38,7 @@ def test_no_other_pair_is_relabelled(source, target):
 
 
 def test_a_kernel_at_the_card_s_limits_is_relabelled():
-    assert read_cubin(relabel(needing(registers=64, shared=49152), 35)).arch == 35
+    assert read_cubin(relabel(needing(registers=64, shared=49152), 35).cubin).arch == 35
 
 
 @pytest.mark.parametrize(
@@ -59,4 +58,4 @@ def test_a_kernel_past_the_card_s_limits_is_named(needs, message):
 @pytest.mark.ci
 @pytest.mark.parametrize(("source", "target"), [(37, 35), (52, 50)])
 def test_the_result_is_what_ptxas_makes_for_the_card(source, target):
-    assert relabel(cubin(source), target) == nvidia.assemble(SOURCE, target)
+    assert relabel(cubin(source), target).cubin == nvidia.assemble(SOURCE, target)

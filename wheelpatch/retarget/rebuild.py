@@ -132,8 +132,9 @@ class Rebuilder:
         for sm, entry in self._sources(Way.RELABELLED):
             cubin = entry.image(self._blob)
             try:
-                self._relabelled[entry] = sm, relabel(cubin, sm)
-                self._result.kernels[Way.RELABELLED] += len(kernel_names(cubin))
+                relabelled = relabel(cubin, sm)
+                self._relabelled[entry] = sm, relabelled.cubin
+                self._result.kernels[Way.RELABELLED] += relabelled.kernels
             except CannotServeError:
                 self._result.routes[sm] = choose_route(
                     self._fatbin.entries, sm, entry.arch, relabel=False

@@ -5,6 +5,8 @@ differ in how many blocks a multiprocessor holds. The virtual architecture stays
 go on planning for the code that they get.
 """
 
+from typing import NamedTuple
+
 from wheelpatch.cuda.capability import dotted
 from wheelpatch.cuda.limits import Limits, limits_for
 from wheelpatch.errors import CannotServeError
@@ -20,7 +22,12 @@ def sibling_of(sm: int) -> int | None:
     return _SIBLINGS.get(sm)
 
 
-def relabel(cubin: bytes, target: int) -> bytes:
+class Relabelled(NamedTuple):
+    cubin: bytes
+    kernels: int
+
+
+def relabel(cubin: bytes, target: int) -> Relabelled:
     module = read_cubin(cubin)
     if module.arch != sibling_of(target):
         raise CannotServeError(
@@ -34,7 +41,7 @@ def relabel(cubin: bytes, target: int) -> bytes:
                     f"The kernel {demangle(kernel.name)} needs {needed} {what}, "
                     f"and a card of capability {dotted(target)} has {limit}."
                 )
-    return with_real_arch(cubin, target)
+    return Relabelled(with_real_arch(cubin, target), len(module.kernels))
 
 
 def _needs(kernel: Kernel, limits: Limits) -> tuple[tuple[str, int, int], ...]:
