@@ -21,6 +21,8 @@ def main() -> None:
     status = [1]
     # So would taking them apart at the end. Registered first, this runs after all other handlers.
     atexit.register(lambda: os._exit(status[0]))
+    # Typer's pydantic would read every installed package's metadata, and import their plug-ins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     try:
         status[0] = _run()
     except KeyboardInterrupt:
