@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+import zipfile
 
 import pytest
 
@@ -139,3 +140,19 @@ def test_an_installed_library_of_nvidias_counts_in_the_verdict(here):
     result = run("apply", "--cc", "6.1", "--python", python, "--json")
     assert (result.status, result.json["verdict"]) == (0, "partial")
     assert any("nvidia-cudnn-cu12" in step["command"] for step in result.json["advice"])
+
+
+@pytest.mark.parametrize("jobs", ["1", "2"])
+def test_a_wheel_with_a_damaged_file_that_needs_no_patch_is_not_written(here, monkeypatch, jobs):
+    monkeypatch.setenv("WHEELPATCH_JOBS", jobs)
+    damaged = here / SAMPLE.name.replace("1.0", "1.0-2")
+    shutil.copy(SAMPLE, damaged)
+    with zipfile.ZipFile(damaged, "a") as archive:
+        archive.writestr("wheelpatch_sample/notes.txt", "as it was published")
+    damaged.write_bytes(damaged.read_bytes().replace(b"as it was", b"AS IT WAS"))
+    result = run("apply", damaged, SAMPLE, "--cc", "3.0", "-o", "out")
+    assert result.status == 2
+    assert "wheelpatch_sample/notes.txt fails its checksum" in result.err
+    assert [path.name for path in (here / "out").iterdir()] == [
+        SAMPLE.name.replace("1.0", "1.0-1cc30")
+    ]

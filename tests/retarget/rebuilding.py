@@ -22,7 +22,7 @@ def retargeted(data, cards, oldest, *, dry=False, forbidden=None):
         )
         for found in find_fatbins(blob)
     ]
-    done = retarget_all(routed, {}, None if dry else Spool(io.BytesIO()), None)
+    done = retarget_all(routed, {}, None if dry else Spool(io.BytesIO()), None, lambda: None)
     edits = [(edit.offset, edit.new) for each in done for edit in each.edits]
     return done, b"".join(chunks(Overlay(blob, edits)))
 

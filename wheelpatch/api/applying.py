@@ -136,11 +136,8 @@ class _Run:
             from wheelpatch.doctor.installed import with_installed
 
             judgement = with_installed(judgement, inventory, opened.environment, self.cards)
-        if plan and not self.dry_run:
-            changed = [member.name for member in plan.members]
-            opened.warnings += ledger_mismatches(
-                package, changed if package.installed else package.members
-            )
+        if plan and not self.dry_run and package.installed:
+            opened.warnings += ledger_mismatches(package, [each.name for each in plan.members])
         report = Applied(
             *opened.header(),
             status=decision.status,
@@ -167,7 +164,10 @@ class _Run:
         destination, planned = opened.destination, outcome.result
         if planned and planned.plan:
             destination.commit(planned.old, planned.plan, self.progress)
-            report = replace(planned.report, status="patched", output=planned.output)
+            if not opened.package.installed:  # Writing a wheel has hashed all its members.
+                opened.warnings += ledger_mismatches(opened.package, opened.package.members)
+            told = tuple(opened.warnings)
+            report = replace(planned.report, status="patched", output=planned.output, warnings=told)
             outcome.result = replace(planned, report=report)
         elif self.copy_unchanged and not (planned and planned.report.status == "refused"):
             report = planned.report if planned else self._without_plan(outcome)

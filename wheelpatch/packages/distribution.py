@@ -46,6 +46,10 @@ class Distribution(Package):
         """The parts of a member's deflate stream that stay as they are when these ranges change."""
         return ()
 
+    def hashing(self) -> Iterator[object]:
+        """The steps that are left toward the hashes of the archive and of its members."""
+        return iter(())
+
     def _read_if_there(self, member: str) -> bytes:
         return self.read(member) if self.has(member) else b""
 

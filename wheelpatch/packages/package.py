@@ -64,7 +64,7 @@ class Package(ABC):
         return f"{self.name} {self.version}".strip()
 
     def close(self) -> None:
-        for member in list(self._opened):
+        for member in self.opened:
             self.release(member)
         self._files.close()
 
@@ -171,6 +171,9 @@ class Package(ABC):
     def prepare(self, members: Collection[str], *, hashed: bool = False) -> None:  # noqa: B027
         """Announce the members that will be opened. `hashed` says that digests will be needed."""
 
+    def make_way(self) -> None:  # noqa: B027
+        """Stop taking digests ahead of time, because other work is about to need every core."""
+
     def open(self, member: str, *, meter: Meter | None = None) -> Blob:
         """Random access to a member, until it is released."""
         if member not in self._opened:
@@ -181,6 +184,10 @@ class Package(ABC):
 
     def release(self, member: str) -> None:
         self._opened.pop(member)[0].close()
+
+    @property
+    def opened(self) -> list[str]:
+        return list(self._opened)
 
     def digest(self, member: str) -> Digest:
         if member not in self._digests:

@@ -45,6 +45,7 @@ class Wheel(Distribution):
         self._coming: dict[str, Callable[[], Digest]] = {}
         self._seams: dict[str, list[Seam]] = {}
         self._hashing = threading.Lock()
+        self._ahead = ExitStack()
         self._file = ReopenedFile(path)
         with self._file.held():
             self.archive = ZipReader(self._file)
@@ -91,6 +92,9 @@ class Wheel(Distribution):
         require_space(self._scratch, total, self._no_room)
         self._hashed = hashed
 
+    def make_way(self) -> None:
+        self._ahead.close()
+
     def _open(self, member: str, meter: Meter, files: ExitStack) -> Blob:
         spool = self._unpacked.reserve(self.members[member], files)
         seams = [Seam(0, 0, 0)] if self._hashed else None
@@ -110,10 +114,14 @@ class Wheel(Distribution):
         if member in self._awaited:
             self._awaited.discard(member)
             if self._hashed and not self._awaited:
-                # The caller's analysis leaves a core idle, on which the others can be hashed.
-                others = (self.digest(name) for name in self.members if name not in self._coming)
-                self._files.enter_context(meanwhile(others))
+                # The caller's analysis leaves a core idle, on which the rest can be hashed.
+                self._ahead.enter_context(meanwhile(self.hashing()))
         return spool
+
+    def hashing(self) -> Iterator[object]:
+        yield from (self.digest(name) for name in self.members if name not in self._coming)
+        if not self.has(self.manifest_name):  # A manifest has the stock archive's hash already.
+            yield from iter(self.archive.hash_more, False)
 
     def release(self, member: str) -> None:
         self._collect(member)
@@ -121,8 +129,9 @@ class Wheel(Distribution):
 
     def _collect(self, member: str) -> None:
         """Wait for the digest of an open member, if that is being taken."""
-        if digest := self._coming.pop(member, None):
+        if digest := self._coming.get(member):
             self._digests[member] = digest()
+            self._coming.pop(member, None)  # Only now, or another thread would hash it anew.
 
     def stretches(self, member: str, changes: Iterable[range]) -> Iterable[Stretch]:
         if member not in self._seams:
@@ -136,6 +145,7 @@ class Wheel(Distribution):
             return super().digest(member)
 
     def close(self) -> None:
+        self._ahead.close()
         self._coming.clear()
         super().close()
         self._unpacked.close()

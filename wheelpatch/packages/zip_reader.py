@@ -5,6 +5,7 @@ copy a member without recompressing it, and to rebuild the original archive bit 
 """
 
 import struct
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from wheelpatch.errors import FormatError
 from wheelpatch.formats.blob import WINDOW, Blob, chunks
 from wheelpatch.formats.overlay import Slice
 from wheelpatch.packages import limits
+from wheelpatch.packages.record import Hasher
 from wheelpatch.packages.seams import INTO_HEADER, Seam, likely_seams
 
 LOCAL = struct.Struct("<4s5H3I2H")
@@ -117,6 +119,20 @@ class ZipReader:
         if len(self._ends) < len(listed):
             raise _damaged("two members share their data")
         self._check_limits()
+        self._hasher, self._hashing = Hasher(), threading.Lock()
+
+    def hash_more(self) -> bool:
+        """Take a step toward `sha256`, on any thread, and return whether there was one left."""
+        with self._hashing:
+            chunk = self.blob.read(self._hasher.digest.size, WINDOW)
+            self._hasher.update(chunk)
+        return bool(chunk)
+
+    def sha256(self) -> str:
+        """The hash of the whole archive."""
+        while self.hash_more():
+            pass
+        return self._hasher.digest.sha256
 
     def _read_end(self) -> tuple[int, int]:
         start = max(self.blob.size - END.size - 0xFFFF - LOCATOR64.size, 0)

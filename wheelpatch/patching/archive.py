@@ -24,10 +24,13 @@ _SAMPLE = 64 << 10
 
 
 def save_archive(wheel: Distribution, reader: ZipReader, change: Change) -> SavedArchive | None:
-    """Put into the undo data what rewriting will destroy. None if the original was no wheel."""
+    """Put into the undo data what rewriting will destroy. None if the original was no wheel.
+
+    The sha256 is left empty if it is that of this very archive, which may still be under way.
+    """
     parts: dict[str, tuple[Blob, Blob, Blob]] = {}
     if change.old is None:
-        file_name, sha256 = wheel.file_name, digest_of(chunks(reader.blob)).sha256
+        file_name, sha256 = wheel.file_name, ""
         first = min(entry.offset for entry in reader.entries.values())
         prefix: Blob = Slice(reader.blob, 0, first)
         directory: Blob = reader.tail

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -18,6 +19,7 @@ from wheelpatch.packages.zip_writer import ZipWriter, new_entry
 from wheelpatch.patching import disk
 from wheelpatch.patching.archive import restore_archive, save_archive
 from wheelpatch.patching.change import Change
+from wheelpatch.patching.manifest import SavedArchive
 from wheelpatch.patching.patch import Patch, stock
 from wheelpatch.patching.plan import EditKind, MemberPlan, Plan, replace_text
 from wheelpatch.progress import Meter, Progress
@@ -128,20 +130,32 @@ class _Packer:
         ours = package.undo_name, package.manifest_name, package.record_name
         # Hashing the changed members takes as long as all else, so it has a thread to itself.
         contents = chain.from_iterable(map(change.content, change.targets))
-        with meanwhile(self._meter.count(contents)) as finish_hashing:
+        with ExitStack() as threads:
+            finish_changed = threads.enter_context(meanwhile(self._meter.count(contents)))
             for entry in package.wheel_entries():
                 if entry.name not in ours:
                     self._add_member(entry)
+            finish_others = threads.enter_context(meanwhile(package.hashing()))
             saved = save_archive(package, archive, change) if archive and change.new else None
             if change.new:
                 undo = self._meter.count(chunks(change.undo))
                 self._add(new_entry(package.undo_name), undo, change.undo.size)
-            finish_hashing()
+            finish_changed()
+            # Freeing a large scratch file may wait for the disk.
+            threads.enter_context(meanwhile(map(package.release, package.opened)))
+            finish_others()
+            if archive and saved and not saved.sha256:
+                saved = replace(saved, sha256=archive.sha256())
+            self._finish(saved)
+
+    def _finish(self, saved: SavedArchive | None) -> None:
+        change, package = self._change, self._package
         if change.new:
             manifest = change.manifest(change.new, self._digests[package.undo_name], saved)
             self._add(new_entry(package.manifest_name), [manifest], len(manifest))
         digests = self._digests | change.digests
-        rows = {name: digests[name] for name in self._writer.entries if name in digests}
+        files = (name for name in self._writer.entries if name in digests or package.has(name))
+        rows = {name: digests.get(name) or package.digest(name) for name in files}
         record = new_record(rows, package.record_name)
         self._writer.add(new_entry(package.record_name), [record], len(record))
         self._writer.finish()
@@ -169,8 +183,6 @@ class _Packer:
             self._writer.add(entry, self._pieces(name), change.targets[name].size)
         elif package.archive:
             self._writer.copy(entry, package.archive.whole(entry))
-            if package.has(name):
-                self._digests[name] = package.digest(name)
         elif linked := change.targets.get(package.aliases.get(name, name)):
             self._add(entry, self._meter.count(chunks(linked)), linked.size)
         else:

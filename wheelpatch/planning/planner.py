@@ -162,9 +162,8 @@ def _rebuild(
 ) -> _Kernels:
     """Without a spool, only find out what would trap."""
     routed = {member: list(_routed(inventory, member, cards)) for member in inventory.fatbins}
-    done = retarget_all(
-        [job for jobs in routed.values() for job in jobs], compilers, spool, progress
-    )
+    jobs = [job for each in routed.values() for job in each]
+    done = retarget_all(jobs, compilers, spool, progress, inventory.package.make_way)
     findings, reporting = list(outcomes.trap_findings(inventory, cards, done)), []
     ops = inventory.framework.architecture_ops if inventory.framework else ""
     for member, group in groupby(done, lambda each: each.member):
