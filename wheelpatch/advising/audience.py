@@ -9,7 +9,7 @@ from pathlib import Path
 from wheelpatch.advising.installers import conda_command, installer_of, pip_command, typed
 from wheelpatch.advising.merging import merged
 from wheelpatch.findings import Advice
-from wheelpatch.packages.environment import find_python
+from wheelpatch.packages.interpreter import find_python
 
 _WITHOUT_SIGNATURES = ("revert",)
 

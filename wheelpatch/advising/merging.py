@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
@@ -62,6 +61,8 @@ def _both_texts(first: str, second: str) -> str:
 
 def _united(texts: Sequence[str]) -> tuple[str, ...] | None:
     """One requirement for each project, or None if two of them exclude each other."""
+    from packaging.requirements import InvalidRequirement, Requirement
+
     found: dict[str, str] = {}
     for text in texts:
         try:

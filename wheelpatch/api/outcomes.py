@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from wheelpatch.api.targets import (
     Finder,
@@ -17,13 +17,13 @@ from wheelpatch.api.targets import (
     file_errors,
 )
 from wheelpatch.errors import InputError, WheelpatchError, about
-from wheelpatch.packages.discovery import is_vendor
-from wheelpatch.patching.journal import is_interrupted
-from wheelpatch.patching.patch import find_patch, is_patched
-from wheelpatch.patching.recovery import clear_overwritten, recover
-from wheelpatch.patching.to_folder import Copy
+from wheelpatch.packages.vendor import is_vendor
+from wheelpatch.patching.patch import is_patched
 from wheelpatch.planning.inventory import NoGpuCodeError
 from wheelpatch.reports import Failed, Failure
+
+if TYPE_CHECKING:
+    from wheelpatch.patching.to_folder import Copy
 
 Result = TypeVar("Result")
 
@@ -108,26 +108,12 @@ class Found:
         return outcomes
 
     def _enter(self, opened: Opened, patched_only: bool, auditing: bool) -> bool:
-        """Lock and mend a package as this run requires, and tell whether it is to be worked on."""
+        """Open a package, and tell whether it is to be worked on."""
         package = opened.held.enter_context(opened.package)
         if opened.kept is None:
             is_passed_on = self._finder.changing and len(self._groups) > 1 and is_vendor(package)
             return is_patched(package) or not (patched_only or is_passed_on)
-        tree = opened.kept.package
-        if patched_only and not tree.home.is_used:
-            return False
-        writes = self._finder.changing and self._finder.tidy and opened.destination.in_place
-        if writes or is_interrupted(tree.home):
-            opened.held.enter_context(self._finder.locks.holding(tree.home))
-            tree.forget()  # Another run may have changed it before the lock was ours.
-            opened.warnings += recover(tree)
-        if writes and (cleared := clear_overwritten(tree)):
-            opened.warnings += cleared
-            return patched_only or not opened.kept.superseded
-        if opened.kept.superseded and not auditing:
-            patch = find_patch(tree)
-            return patch is not None and not patch.overwritten
-        return True
+        return self._finder.trees.enter(opened, opened.kept, patched_only, auditing)
 
     @staticmethod
     def _run(

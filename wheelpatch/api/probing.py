@@ -11,9 +11,10 @@ from wheelpatch.api.targets import StrPath, as_path, as_paths, file_errors, is_f
 from wheelpatch.cuda.cards import parse_cc
 from wheelpatch.errors import InputError
 from wheelpatch.findings import Advice
-from wheelpatch.packages.discovery import at_path, environment_of, is_vendor
+from wheelpatch.packages.discovery import at_path, environment_of
 from wheelpatch.packages.environment import Environment, find_environment
 from wheelpatch.packages.package import Package
+from wheelpatch.packages.vendor import is_vendor
 from wheelpatch.progress import Progress
 from wheelpatch.signatures import Framework, Signatures, load_signatures
 from wheelpatch.smoke import PROBES, OpResult, SmokeReport, run_smoke, select_ops

@@ -6,28 +6,20 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from wheelpatch.cuda.cards import parse_cards
 from wheelpatch.errors import InputError, WheelpatchError, about
 from wheelpatch.formats.binary import binary_format
-from wheelpatch.packages.discovery import Scope, at_path, environment_of, in_environment, is_vendor
-from wheelpatch.packages.environment import Environment, find_environment
-from wheelpatch.packages.folder import files_below
 from wheelpatch.packages.package import LIBRARY, Package
-from wheelpatch.packages.sharing import Kept, keepers
-from wheelpatch.packages.tree import Tree
 from wheelpatch.packages.wheel import Wheel
 from wheelpatch.patching import disk
-from wheelpatch.patching.destinations import (
-    Destination,
-    InPlace,
-    IntoCopy,
-    NewWheel,
-    scratch_near,
-)
-from wheelpatch.patching.journal import is_interrupted
-from wheelpatch.patching.recovery import clear_abandoned, recover
-from wheelpatch.patching.to_folder import Copy
+from wheelpatch.patching.destinations import Destination, NewWheel, scratch_near
+
+if TYPE_CHECKING:
+    from wheelpatch.api.trees import Trees
+    from wheelpatch.packages.environment import Environment
+    from wheelpatch.packages.sharing import Kept
 
 StrPath = str | os.PathLike[str]
 Targets = StrPath | Sequence[StrPath] | None
@@ -84,8 +76,8 @@ class Opened:
     """What to type as the target of a further command."""
     python: StrPath | None
     """What to type as its `--python`."""
-    environment: Environment | None = None
-    kept: Kept | None = None
+    environment: "Environment | None" = None
+    kept: "Kept | None" = None
     """For files on a disk, how the package stands to others that list them."""
     warnings: list[str] = field(default_factory=list)
     held: ExitStack = field(default_factory=ExitStack)
@@ -117,18 +109,20 @@ class Finder:
     changing: bool
     tidy: bool
     """Whether files of ours that have outlived their package may be removed."""
-    locks: disk.Locks = field(default_factory=disk.Locks)
 
     @cached_property
-    def environment(self) -> Environment:
-        return find_environment(as_path(self.python))
+    def trees(self) -> "Trees":
+        """Imported on demand: a run on wheel files needs nothing that deals with installations."""
+        from wheelpatch.api.trees import Trees
+
+        return Trees(self.python, self.output, self.changing, self.tidy)
 
     def groups(self, targets: Targets) -> Iterator[Group]:
         listed = [targets] if isinstance(targets, str | os.PathLike) else targets or ()
         words = [word for target in listed for word in _wheels_in(os.fspath(target))]
         if not words:
             with file_errors():
-                yield self._by_name(None)
+                yield self.trees.by_name(None)
         for word in dict.fromkeys(words):
             try:
                 with file_errors():
@@ -142,81 +136,15 @@ class Finder:
         if not is_file_name(word):
             # A folder named like an installed package, such as a checkout of it, is not meant.
             with suppress(*([InputError] if word and path.is_dir() else [])):
-                return self._by_name(word)
+                return self.trees.by_name(word)
         if not path.exists():
             raise InputError(f"{path} does not exist.", "Check the name of the file.")
         if path.is_dir() or _is_library(path):
-            return self._by_path(word, path)
+            return self.trees.by_path(word, path)
         folder = self.output or DEFAULT_OUTPUT
         with about(path.name):
             wheel = Wheel(path, scratch_near(folder) if self.changing else None)
         return Group(word, [Opened(wheel, NewWheel(wheel, folder), word, self.python)])
-
-    def _by_name(self, name: str | None) -> Group:
-        environment, group = self.environment, Group(name)
-        for kept in self._kept(group, in_environment(environment, name)):
-            tree = kept.package
-            destination = self._destination(tree)
-            opened = Opened(tree, destination, tree.name, self.python, environment, kept)
-            if name is not None:
-                opened.warnings += (
-                    f"{other} lists the same files as {tree}, which stands for both."
-                    for other in kept.replaced
-                )
-            group.members.append(opened)
-        if name is None:
-            group.nothing = InputError(
-                f"No distribution with GPU code is installed for {environment.python}.",
-                "Activate the framework's environment, name it with --python, or give a .whl file.",
-            )
-        return group
-
-    def _by_path(self, word: str, path: Path) -> Group:
-        group, scope = Group(word), at_path(path, alone=self.output is not None)
-        is_whole = path.is_dir() and not set(scope.outer) & set(scope.wanted)
-        source = path.resolve()
-        copy = Copy.of_folder(source, self.output) if self.output and is_whole else None
-        for kept in self._kept(group, scope):
-            tree = kept.package
-            destination = IntoCopy(tree, copy, source) if copy else self._destination(tree)
-            environment = environment_of(tree)
-            python = environment.python if environment else self.python
-            group.members.append(Opened(tree, destination, word, python, environment, kept))
-        for owner in scope.outer[:1]:
-            group.notes.append(
-                f"{word} belongs to {owner}, so that whole package is the target."
-                if owner in scope.wanted
-                else f"{word} is taken by itself, but belongs to {owner}, which may refuse the "
-                "card elsewhere. Name that package to patch all of it."
-            )
-        if path.is_dir() and any(map(is_vendor, scope.wanted)):
-            group.nothing = InputError(
-                f"{path} holds no GPU code but NVIDIA's own libraries, which are never patched.",
-                "wheelpatch doctor tells whether those serve the card.",
-            )
-        return group
-
-    def _kept(self, group: Group, scope: Scope) -> list[Kept]:
-        """What is wanted, once it is settled whose files are whose."""
-        # A package that is busy or read-only is reported when its own turn comes, if it has one.
-        for home in scope.abandoned if self.tidy else ():
-            with suppress(WheelpatchError, OSError):
-                group.notes += clear_abandoned(home, self.locks)
-        for tree in scope.neighbours:
-            with suppress(WheelpatchError, OSError):
-                if is_interrupted(tree.home):
-                    with self.locks.holding(tree.home):
-                        group.notes += recover(tree)
-        is_named = group.word is not None and len(scope.wanted) == 1
-        wanted = [t for t in scope.wanted if is_named or not is_vendor(t) or t.home.is_used]
-        return keepers(wanted, [t for t in scope.neighbours if t in wanted or not is_vendor(t)])
-
-    def _destination(self, tree: Tree) -> Destination:
-        if self.output is None:
-            return InPlace(tree)
-        if distribution := tree.as_wheel():
-            return NewWheel(distribution, self.output)
-        return IntoCopy(tree, Copy.of_package(tree, self.output))
 
 
 def _is_library(path: Path) -> bool:
@@ -231,6 +159,8 @@ def _wheels_in(word: str) -> list[str]:
     folder = Path(os.path.expanduser(word))
     with suppress(OSError):
         names = sorted(name for name in os.listdir(folder) if name.lower().endswith(".whl"))
+        from wheelpatch.packages.folder import files_below
+
         if word and names and not any(map(LIBRARY.search, files_below(folder))):
             return [os.path.join(word, name) for name in names]
     return [word]

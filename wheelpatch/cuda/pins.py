@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -12,6 +12,9 @@ from packaging.version import InvalidVersion, Version
 from wheelpatch.cuda.data import load
 from wheelpatch.cuda.requirements import nvidia_package, nvidia_requirements
 from wheelpatch.cuda.toolkit import Toolkit
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ def repinned(requires: Sequence[str], toolkit: Toolkit, cards: Sequence[int]) ->
     return list(map(moved, requires))
 
 
-def _move(requirement: Requirement, toolkit: Toolkit, cards: Sequence[int]) -> Move | None:
+def _move(requirement: "Requirement", toolkit: Toolkit, cards: Sequence[int]) -> Move | None:
     package, cuda = nvidia_package(requirement.name) or ("", None)
     cuda = cuda or (toolkit.cuda[0] if toolkit.cuda else None)
     good = serving(package, cuda, cards) if cuda and not requirement.url else None
@@ -94,7 +97,7 @@ def _around(specifiers: SpecifierSet) -> Iterator[Version]:
             yield Version(f"{version.base_version}.0.0.0.1")
 
 
-def _spelled(requirement: Requirement, specifiers: SpecifierSet) -> str:
+def _spelled(requirement: "Requirement", specifiers: SpecifierSet) -> str:
     """With only the tightest of several lower or upper bounds."""
     kept = set(specifiers)
     for operator, tightest in ((">=", max), ("<", min)):

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelpatch.cuda.data import Version, parse_version
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 _FIELD = re.compile(rb"^Requires-Dist:(.*?(?:\r?\n[ \t].*?)*)(\r?\n|\Z)", re.I | re.M)
 _END_OF_FIELDS = re.compile(rb"(?<=\n)\r?\n|\Z")
@@ -39,8 +41,11 @@ def rewrite_requirements(metadata: bytes, change: Callable[[list[str]], Sequence
     return fields[:at] + lines.encode(errors="surrogateescape") + rest + description
 
 
-def parse_requirement(line: str) -> Requirement | None:
+def parse_requirement(line: str) -> "Requirement | None":
     """A `Requires-Dist` line as a requirement, or None if it is not valid."""
+    # The parser takes long to import, and many wheels require nothing of NVIDIA's.
+    from packaging.requirements import InvalidRequirement, Requirement
+
     with suppress(InvalidRequirement):
         return Requirement(line)
     return None
@@ -52,7 +57,7 @@ def nvidia_package(name: str) -> tuple[str, int | None] | None:
     return (match[1], int(match[2]) if match[2] else None) if match else None
 
 
-def nvidia_requirements(lines: Iterable[str]) -> Iterator[tuple[str, Requirement]]:
+def nvidia_requirements(lines: Iterable[str]) -> Iterator[tuple[str, "Requirement"]]:
     """The requirements on NVIDIA's packages, each with its name as `nvidia_package` gives it."""
     for line in lines:
         if line.lstrip().lower().startswith(("nvidia", "cuda")):
@@ -61,8 +66,10 @@ def nvidia_requirements(lines: Iterable[str]) -> Iterator[tuple[str, Requirement
                 yield package[0], requirement
 
 
-def applies(requirement: Requirement, windows: bool, machine: str) -> bool:
+def applies(requirement: "Requirement", windows: bool, machine: str) -> bool:
     """Whether a requirement holds on a platform, without an extra or with one."""
+    from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+
     if not requirement.marker:
         return True
     machine = machine or "x86_64"
@@ -78,7 +85,7 @@ def applies(requirement: Requirement, windows: bool, machine: str) -> bool:
     return True
 
 
-def lowest_version(requirement: Requirement) -> Version | None:
+def lowest_version(requirement: "Requirement") -> Version | None:
     """The major and minor version that a requirement starts at."""
     bounds = (
         _RELEASE.match(specifier.version)
@@ -88,7 +95,7 @@ def lowest_version(requirement: Requirement) -> Version | None:
     return max((parse_version(match[0]) for match in bounds if match), default=None)
 
 
-def is_pinned(requirement: Requirement) -> bool:
+def is_pinned(requirement: "Requirement") -> bool:
     """Whether it asks for one release, or for one minor version."""
     return any(
         specifier.operator.startswith("==") and not re.fullmatch(r"\d+\.\*", specifier.version)

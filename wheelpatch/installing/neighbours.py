@@ -9,7 +9,7 @@ from wheelpatch.cuda.limits import limits_for
 from wheelpatch.cuda.requirements import nvidia_package
 from wheelpatch.installing.contents import Contents
 from wheelpatch.installing.plan import Plan
-from wheelpatch.packages.discovery import is_vendor_name
+from wheelpatch.packages.vendor import is_vendor_name
 
 _WITHOUT_ENDING = 13  # From this CUDA on, the names of NVIDIA's packages have no -cu ending.
 

@@ -32,8 +32,8 @@ from wheelpatch.installing.sources import find_sources
 from wheelpatch.installing.staging import Patcher, Stage
 from wheelpatch.installing.surveying import Survey
 from wheelpatch.installing.workplace import workplace
-from wheelpatch.packages.discovery import is_vendor_name
 from wheelpatch.packages.environment import find_environment
+from wheelpatch.packages.vendor import is_vendor_name
 from wheelpatch.progress import Progress
 from wheelpatch.signatures import Signatures
 

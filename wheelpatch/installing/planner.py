@@ -19,7 +19,7 @@ from wheelpatch.installing.requests import Request
 from wheelpatch.installing.resolving import Lock, Locked, Question, Resolver, UnsatisfiableError
 from wheelpatch.installing.selecting import Choice, Search
 from wheelpatch.installing.surveying import Survey, key_of
-from wheelpatch.packages.discovery import is_vendor_name
+from wheelpatch.packages.vendor import is_vendor_name
 
 
 @dataclass

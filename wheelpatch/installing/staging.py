@@ -14,7 +14,7 @@ from wheelpatch.installing.report import NothingFitsError
 from wheelpatch.installing.requests import Request
 from wheelpatch.installing.resolving import Locked
 from wheelpatch.installing.surveying import Key, Survey, key_of
-from wheelpatch.packages.discovery import is_vendor_name
+from wheelpatch.packages.vendor import is_vendor_name
 from wheelpatch.packages.wheel import Wheel
 from wheelpatch.reports import Applied
 

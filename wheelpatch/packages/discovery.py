@@ -12,32 +12,16 @@ from wheelpatch.packages.conda import CONDA_STATE, META, CondaPackage, CondaPref
 from wheelpatch.packages.environment import (
     Environment,
     distributions_in,
-    find_python,
     site_folders,
 )
 from wheelpatch.packages.folder import Folder, Library, walk
 from wheelpatch.packages.installed import describes_a_distribution
-from wheelpatch.packages.package import STATE, Package
+from wheelpatch.packages.interpreter import find_python
+from wheelpatch.packages.package import STATE
 from wheelpatch.packages.tree import Home, Tree
 from wheelpatch.packages.wheel_paths import prefix_of
 
-# pip's names come first, and then conda's.
-_VENDOR = re.compile(
-    r"nvidia-(?!tensorflow).*|cuda-.*|cutensor.*|tensorrt.*"
-    r"|cudatoolkit.*|nccl|nsight-.*|libnpp.*|libnv.*"
-    r"|(lib)?cu(blas|dla|dnn|dss|fft|file|rand|solver|sparse|tensor).*"
-)
 _STATE_FILE = re.compile(rf"({STATE}|{CONDA_STATE})\.(.+)\.(?:json|undo|journal)")
-
-
-def is_vendor(package: Package) -> bool:
-    """Whether it is one of NVIDIA's own libraries, which are judged but never patched."""
-    return bool(package.is_distribution or package.conda_name) and is_vendor_name(package.name)
-
-
-def is_vendor_name(name: str) -> bool:
-    """Whether a package of this name holds NVIDIA's own libraries."""
-    return bool(_VENDOR.fullmatch(name))
 
 
 @dataclass

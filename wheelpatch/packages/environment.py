@@ -2,9 +2,7 @@
 
 import json
 import os
-import shutil
 import subprocess
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,10 +13,10 @@ from packaging.utils import canonicalize_name
 from wheelpatch.errors import InputError
 from wheelpatch.packages.conda import META, CondaPackage, CondaPrefix
 from wheelpatch.packages.installed import Installed, describes_a_distribution
+from wheelpatch.packages.interpreter import find_python, located
 from wheelpatch.packages.tree import Tree
 from wheelpatch.packages.wheel_paths import prefix_of
 
-_EXECUTABLES = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
 _SITE_FOLDERS = ("lib*/python*/*-packages", "Lib/site-packages")
 _MARK = "wheelpatch-path:"
 # Runs on any Python. The current folder is dropped first, lest a json.py there be imported.
@@ -102,29 +100,9 @@ def site_folders(prefix: Path) -> tuple[Path, ...]:
     return _distinct([found for pattern in _SITE_FOLDERS for found in sorted(prefix.glob(pattern))])
 
 
-def _located(python: Path | None) -> Path:
-    if python is None:
-        active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
-        python = Path(active or sys.executable)
-    python = Path(os.path.expanduser(python))
-    if not python.exists() and (on_path := shutil.which(str(python))):
-        python = Path(on_path)
-    # Not resolved: a venv's interpreter is a link, and the link's place is what selects the venv.
-    return python.absolute()
-
-
-def find_python(python: Path | None) -> Path:
-    """The interpreter of an environment, which may not be there."""
-    place = _located(python)
-    if not place.is_dir():
-        return place
-    candidates = [place / name for name in _EXECUTABLES]
-    return next(filter(Path.is_file, candidates), candidates[0])
-
-
 def find_environment(python: Path | None = None) -> Environment:
     """`python` (an interpreter or its folder), else the active environment, else our own."""
-    executable, python = find_python(python), _located(python)
+    executable, python = find_python(python), located(python)
     runs_here = executable.is_file() and (executable.suffix == ".exe") == (os.name == "nt")
     if runs_here or not python.is_dir():
         return Environment(executable, _import_path(executable))

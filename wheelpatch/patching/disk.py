@@ -8,11 +8,13 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from wheelpatch.errors import InputError
-from wheelpatch.packages.tree import Home
 from wheelpatch.threads import meanwhile
+
+if TYPE_CHECKING:
+    from wheelpatch.packages.tree import Home
 
 LOCK = "wheelpatch.lock"
 _FLUSH_EVERY = 0.25  # Seconds.
@@ -70,7 +72,7 @@ class Locks:
         self._users: Counter[Path] = Counter()
 
     @contextmanager
-    def holding(self, home: Home) -> Iterator[None]:
+    def holding(self, home: "Home") -> Iterator[None]:
         folder = home.file("lock").parent
         if not self._users[folder]:
             self._held[folder] = ExitStack()

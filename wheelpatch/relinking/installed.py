@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from packaging.requirements import Requirement
-
 from wheelpatch.cuda.data import show_version
 from wheelpatch.cuda.toolkit import Toolkit
 from wheelpatch.errors import FormatError
@@ -88,6 +86,8 @@ def _copies(path: str, folders: Sequence[Path]) -> Iterator[Path]:
 
 def _has_release(row: Replacement, folders: Sequence[Path]) -> bool:
     from importlib.metadata import distributions
+
+    from packaging.requirements import Requirement
 
     wanted = Requirement(row.requirement)
     found = next(iter(distributions(name=wanted.name, path=list(map(str, folders)))), None)

@@ -5,12 +5,15 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from wheelpatch.cuda.data import Version, parse_version, tomllib
 from wheelpatch.cuda.requirements import parse_requirement
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 _TOOLKIT_PACKAGE = "cuda-toolkit"
 
@@ -97,6 +100,6 @@ def original_requirements(requires: Sequence[str], row: Replacement) -> Iterator
             yield f"{name}[{row.extra}]{requirement.specifier}"
 
 
-def _parsed(line: str) -> tuple[str, Requirement | None]:
+def _parsed(line: str) -> tuple[str, "Requirement | None"]:
     requirement = parse_requirement(line)
     return canonicalize_name(requirement.name) if requirement else "", requirement
