@@ -60,6 +60,12 @@ def baseline(name):
         return unpack + measure("wheel", "pack", "-d", work, *Path(work).iterdir())[0]
 
 
+def medians(rounds):
+    """A cell with each checkout's median time, and the whole of the first one's median run."""
+    middle = [sorted(runs)[len(runs) // 2] for runs in zip(*rounds, strict=True)]
+    return [f"{run[0]:.{1 if run[0] > 2 else 2}f} s" for run in middle], middle[0]
+
+
 @dataclass
 class Timer:
     runs: int
@@ -75,9 +81,8 @@ class Timer:
         for _ in range(self.runs):
             rounds.append([self.once(checkout, words, writes) for checkout in self.checkouts])
             print(*(f"{run[0]:.2f}" for run in rounds[-1]), after_each() or "", file=sys.stderr)
-        medians = [sorted(runs)[self.runs // 2] for runs in zip(*rounds, strict=True)]
-        seconds, memory, size = medians[0]
-        return seconds, [f"{run[0]:.{1 if run[0] > 2 else 2}f} s" for run in medians], memory, size
+        times, (seconds, memory, size) = medians(rounds)
+        return seconds, times, memory, size
 
     def apply(self, wheel, card, **more):
         return self.time("apply", wheel, "--cc", card, writes=True, **more)
@@ -168,27 +173,30 @@ def scaling(timer):
         row(f"{megabytes} MB", fatbins, *times, f"{seconds / first:.1f}", f"{memory} MB")
 
 
-def huge(timer):
-    """A member of 5 GB, with its fatbins beyond 4 GB, read back by `zipfile` and then reverted.
-
-    It runs once, and only in this checkout.
-    """
-    heading("5 GB member", "Time", "Memory")
+def round_trip(checkout, wheel):
+    """The measures of `apply` and of `revert`. `zipfile` reads the patched wheel in between."""
     with tempfile.TemporaryDirectory() as work:
-        wheel, out, back = (
-            made_up(work, 5 << 10, 10, bytes(MB), 6),
-            Path(work, "a"),
-            Path(work, "b"),
-        )
-        seconds, memory = measure("wheelpatch", "apply", wheel, "--cc", "3.0", "-o", out)
-        row("`apply`", f"{seconds:.1f} s", f"{memory} MB")
+        out, back = Path(work, "out"), Path(work, "back")
+        there = measure("wheelpatch", "apply", wheel, "--cc", "3.0", "-o", out, cwd=checkout)
         (patched,) = out.iterdir()
         with zipfile.ZipFile(patched) as archive:
             assert archive.testzip() is None
             assert archive.getinfo("demo.so").file_size >= 5 << 30
-        seconds, memory = measure("wheelpatch", "revert", patched, "-o", back)
+        home = measure("wheelpatch", "revert", patched, "-o", back, cwd=checkout)
         assert corpus.sha256(back / wheel.name) == corpus.sha256(wheel)
-        row("`revert`, to the same sha256", f"{seconds:.1f} s", f"{memory} MB")
+    print(f"{checkout.name} {there[0]:.2f} {home[0]:.2f}", file=sys.stderr)
+    return there, home
+
+
+def huge(timer):
+    """A member of 5 GB, with its fatbins beyond 4 GB. Each checkout reverts its own patch."""
+    heading("5 GB member", *timer.headings, "Memory")
+    with tempfile.TemporaryDirectory() as work:
+        wheel = made_up(work, 5 << 10, 10, bytes(MB), 6)
+        rounds = [[round_trip(each, wheel) for each in timer.checkouts] for _ in range(timer.runs)]
+    for step, name in enumerate(["`apply`", "`revert`, to the same sha256"]):
+        times, (_, memory) = medians([[trip[step] for trip in trips] for trips in rounds])
+        row(name, *times, f"{memory} MB")
 
 
 def main():
