@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.tags import compatible_tags, cpython_tags, parse_tag
 
 from tests.helpers.builders import SAMPLE
 from wheelpatch.advising import Audience, installer_of
@@ -95,6 +96,43 @@ def test_pins_merge_unless_they_exclude_each_other(first, second):
     if both:
         [text] = steps[0].requirements
         assert list(Requirement(text).specifier.filter(versions)) == both
+
+
+MANYLINUX = ("manylinux1_x86_64", "manylinux2014_x86_64", "manylinux_2_28_x86_64")
+SYSTEMS = [("linux_x86_64", *MANYLINUX), ("manylinux2014_aarch64",), ("win_amd64",)]
+MACHINES = [
+    {
+        *cpython_tags(python, [f"cp{python[0]}{python[1]}"], system),
+        *compatible_tags(python, None, system),
+    }
+    for python in [(2, 7), (3, 8), (3, 9), (3, 12)]
+    for system in SYSTEMS
+]
+PYTHONS = ["cp27-cp27", "cp38-cp38", "cp312-cp312", "cp39-abi3", "py3-none", "py2.py3-none"]
+PLATFORMS = [*sum(SYSTEMS, ()), ".".join(MANYLINUX)]
+TAGS = ["py3-none-any", *(f"{python}-{platform}" for python in PYTHONS for platform in PLATFORMS)]
+
+
+def installing(*wheels):
+    steps = Audience(None).steps(install_steps([wheel])[0] for wheel in wheels)
+    return [step.requirements for step in steps]
+
+
+@given(st.sampled_from(TAGS), st.sampled_from(TAGS))
+def test_wheels_share_a_command_only_if_some_machine_takes_both(first, second):
+    wheels = (f"out/a-1.0-1cc30-{first}.whl", f"out/b-1.0-1cc30-{second}.whl")
+    shared = any(tags & parse_tag(first) and tags & parse_tag(second) for tags in MACHINES)
+    assert installing(*wheels) == ([wheels] if shared else [wheels[:1], wheels[1:]])
+
+
+def test_each_system_gets_one_command_with_one_release_of_each_project():
+    linux, windows = (
+        tuple(f"out/{name}-1.0-py3-none-{system}.whl" for name in "ab")
+        for system in ("linux_x86_64", "win_amd64")
+    )
+    later = "out/A-2.0-py3-none-linux_x86_64.whl"
+    found = installing(linux[0], windows[0], later, windows[1], linux[1])
+    assert found == [linux, windows, (later,)]
 
 
 def test_a_name_stays_one_word_and_is_no_option():

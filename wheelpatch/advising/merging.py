@@ -6,6 +6,7 @@ from dataclasses import replace
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from wheelpatch.advising.companions import go_together
 from wheelpatch.findings import Advice
 
 # Entries of signature files that name no code of their own may be alternatives to each other.
@@ -42,7 +43,7 @@ def _both_installations(first: Advice, second: Advice) -> Advice | None:
         return step.arguments, bool(step.requirements), bool(step.conda)
 
     requirements = _united([*first.requirements, *second.requirements])
-    if kinds(first) != kinds(second) or requirements is None:
+    if kinds(first) != kinds(second) or requirements is None or not go_together(requirements):
         return None
     return replace(
         first,
