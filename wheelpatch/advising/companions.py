@@ -16,7 +16,7 @@ _AGE = re.compile(r"^(?:many|musl)linux(?:\d+|_\d+_\d+)")
 def go_together(requirements: Iterable[str]) -> bool:
     """False if two of the wheels among them are one project's, or for different machines."""
     wheels = []
-    for path in dict.fromkeys(requirements):
+    for path in requirements:
         with suppress(InvalidWheelFilename):
             project, _, _, tags = parse_wheel_filename(os.path.basename(path))
             wheels.append((project, tags))
