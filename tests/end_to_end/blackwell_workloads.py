@@ -4,6 +4,7 @@ They run in PyTorch's own environment, which may have Python 3.8, and compare th
 """
 
 import warnings
+from itertools import product
 
 import torch
 from pytorch_workloads import close, raises, run_named
@@ -13,10 +14,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 TOLERANCES = {torch.float32: 2e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
 
 
-def compare(on_card, dtype, head, length=40, causal=False):
+def compare(on_card, dtype, head, length=40, causal=False, batch=1):
     """The result and the three gradients, against the CPU's in float64 from the same numbers."""
-    inputs = torch.randn(3, 1, 2, length, head).to(dtype)
-    weights = torch.randn(1, 2, length, head).to(dtype)
+    inputs = torch.randn(3, batch, 2, length, head).to(dtype)
+    weights = torch.randn(batch, 2, length, head).to(dtype)
     found = []
     for attend, where in (
         (on_card, ("cuda", dtype)),
@@ -46,6 +47,27 @@ def efficient_attention():
         for dtype in TOLERANCES:
             for head in (64, 128, 264):
                 compare(functional.scaled_dot_product_attention, dtype, head)
+
+
+def _at_length(backend, types):
+    """Enough blocks to fill a real card. The simulated one would take hours."""
+
+    def attend(*inputs, is_causal):
+        with sdpa_kernel(backend):
+            return functional.scaled_dot_product_attention(*inputs, is_causal=is_causal)
+
+    for dtype, head, causal in product(types, (64, 128), (False, True)):
+        compare(attend, dtype, head, 333, causal, batch=70)
+
+
+def efficient_attention_at_length():
+    has_bfloat = torch.cuda.get_device_capability() >= (8, 0)
+    _at_length(SDPBackend.EFFICIENT_ATTENTION, list(TOLERANCES)[: 2 + has_bfloat])
+
+
+def flash_attention_at_length():
+    if torch.cuda.get_device_capability() >= (8, 0):
+        _at_length(SDPBackend.FLASH_ATTENTION, [torch.float16, torch.bfloat16])
 
 
 def choice_of_attention():

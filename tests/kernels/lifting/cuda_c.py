@@ -7,6 +7,7 @@ tools make is kept in the test cache, under a hash of what went in.
 import functools
 import hashlib
 import re
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -28,6 +29,12 @@ def toolkit():
         subprocess.run(command, check=True)
 
     return corpus.cached("nvcc-13.0.88", install) / "nvidia" / "cu13" / "bin"
+
+
+def local_toolkit():
+    """The folder of the programs of a CUDA that is installed on this machine, or None."""
+    folders = (Path(shutil.which("ptxas") or "").resolve().parent, Path("/usr/local/cuda/bin"))
+    return next((folder for folder in folders if (folder / "nvlink").exists()), None)
 
 
 def _made(program, options, suffix, *inputs):

@@ -1,13 +1,9 @@
 """Samples of the round trip in `compiled.py`, on the simulated card and on a real one."""
 
-import shutil
-from pathlib import Path
-
 import pytest
 
-from tests.kernels.lifting import compiled
+from tests.kernels.lifting import compiled, cuda_c
 from tests.simcard.card import Card
-from wheelpatch.threads import ordered_map
 
 SAMPLES = [("random", range(100, 150)), ("library", range(30))]
 
@@ -44,19 +40,14 @@ def test_ptxas_makes_the_same_program_of_lifted_ptx(first, build):
 
 
 @pytest.mark.gpu
-def test_lifted_kernels_give_what_their_ptx_does_on_a_real_card():
+@pytest.mark.parametrize("arch", [75, 86])
+@pytest.mark.parametrize("number", [*range(8), -2, -1])
+def test_lifted_kernels_give_what_their_ptx_does_on_a_real_card(number, arch):
     """It takes the CUDA 13 whose ptxas is on PATH. The code for 6.1 runs on the card too."""
-    card = Card.real() or pytest.skip("needs an NVIDIA card")
-    folders = (Path(shutil.which("ptxas") or "").resolve().parent, Path("/usr/local/cuda/bin"))
-    tools = next((folder for folder in folders if (folder / "nvlink").exists()), None)
+    card, tools = Card.real() or pytest.skip("needs an NVIDIA card"), cuda_c.local_toolkit()
     if not tools or card.sm < 75:
         pytest.skip("needs the toolkit of CUDA 13, and a card that it knows")
-    chosen = [*compiled.MODULES[:6], *compiled.MODULES[-2:]]
-    list(ordered_map(lambda each: compiled.source(*each, tools), chosen, len(chosen)))
-    wrong = {}
-    for kind, seeds in chosen:
-        module = compiled.Module(kind, seeds, card, tools)
-        for route in (("13.0", card.sm, "whole"), ("13.0", 61, "linked")):
-            for each in unequal(module, *route):
-                wrong[each.kernel, route] = f"{each.kind}: {each.detail}"
-    assert not wrong, "\n".join(f"{key} {value}" for key, value in wrong.items())
+    module = compiled.Module(*compiled.MODULES[number], card, tools, arch)
+    routes = ("13.0", card.sm, "whole"), ("13.0", 61, "linked")
+    wrong = [f"{route} {each}" for route in routes for each in unequal(module, *route)]
+    assert not wrong, "\n".join(wrong)

@@ -1,6 +1,6 @@
 """The round trip with a real card as the judge of what both texts mean.
 
-The card need not run machine code for 7.5: it compiles the original PTX and the lifted one.
+The card need not run the machine code: it compiles the original PTX and the lifted one.
 """
 
 import shutil
@@ -11,15 +11,16 @@ from tests.helpers import nvidia
 from tests.kernels.lifting import round_trip
 from tests.kernels.lifting.cases import CASES, DECLARATIONS
 from tests.kernels.lifting.programs import program
-from tests.kernels.lifting.test_rules import with_conditional
+from tests.kernels.lifting.test_rules import NEWER, with_conditional
 from tests.simcard.card import Card, CudaError
 
 
-def disagreements(card, ptxas, lowered_for):
-    cases = {f"k{n}": case for n, case in enumerate([*CASES, *map(program, range(16))])}
+def disagreements(card, ptxas, source, lowered_for):
+    every = [*CASES, *NEWER, *map(program, range(16))]
+    cases = {f"k{n}": case for n, case in enumerate(every) if case.since <= source}
     kernels = (round_trip.kernel(name, case) for name, case in cases.items())
-    text = with_conditional(round_trip.module(DECLARATIONS + "".join(kernels)))
-    lifted = round_trip.lifted(nvidia.assemble(text, 75, ptxas=ptxas), lowered_for)
+    text = with_conditional(round_trip.module(DECLARATIONS + "".join(kernels), source))
+    lifted = round_trip.lifted(nvidia.assemble(text, source, ptxas=ptxas), lowered_for)
     modules, words = (card.load(text), card.load(lifted)), round_trip.inputs()
     for name, case in cases.items():
         outputs = []
@@ -35,12 +36,15 @@ def disagreements(card, ptxas, lowered_for):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("lowered_for", [75, 61, 52])
-def test_lifted_code_gives_what_its_source_does_on_a_real_card(lowered_for):
+@pytest.mark.parametrize(
+    ("source", "lowered_for"),
+    [(75, 75), (75, 61), (75, 52), (80, 80), (86, 75), (89, 89), (89, 61)],
+)
+def test_lifted_code_gives_what_its_source_does_on_a_real_card(source, lowered_for):
     card = Card.real() or pytest.skip("needs an NVIDIA card")
     ptxas = shutil.which("ptxas") or pytest.skip("needs ptxas on the PATH")
-    if card.sm < 75:
-        pytest.skip("needs a card that takes the original PTX, which is for 7.5")
-    wrong = list(disagreements(card, ptxas, lowered_for))
+    if card.sm < source:
+        pytest.skip("needs a card that takes the original PTX")
+    wrong = list(disagreements(card, ptxas, source, lowered_for))
     print(*wrong, sep="\n")
     assert not wrong

@@ -32,6 +32,11 @@ OPS = {
     "resize": (FLOATS, "F.interpolate(x[None, None], scale_factor=1.5, mode='bilinear')"),
     "loss": ("float32 float64", "F.cross_entropy(x, k)"),
 }
+# These are only timed, with their gradients.
+ATTENTION = {
+    "efficient-attention": ("float32", "attend('EFFICIENT', torch.float32)"),
+    "flash-attention": ("float16", "attend('FLASH', torch.float16)"),
+}
 TOLERANCES = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-12}
 
 
@@ -71,5 +76,32 @@ def compare(expected, found, *ops):
                     print(op, name, place, " ".join(str(error).split()))
 
 
+def time(*ops):
+    """Print the microseconds that the card spends in each op's kernels, on large inputs."""
+    import torch
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    def attend(backend, dtype):
+        heads = torch.randn(3, 8, 16, 1024, 64, device="cuda", dtype=dtype, requires_grad=True)
+        with sdpa_kernel(getattr(SDPBackend, f"{backend}_ATTENTION")):
+            result = torch.nn.functional.scaled_dot_product_attention(*heads)
+        torch.autograd.grad(result, heads, result)
+
+    x, y = torch.randn(2, 4096, 4096, device="cuda")
+    k = torch.randint(4096, (4096,), device="cuda")
+    names = {"torch": torch, "F": torch.nn.functional, "x": x, "y": y, "k": k, "attend": attend}
+    for op in ops:
+        code, times = (OPS | ATTENTION)[op][1], []
+        for _ in range(7):
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            x @ y  # While this runs, the launches queue up, so the host's time does not count.
+            start.record()
+            eval(code, names)
+            end.record()
+            end.synchronize()
+            times.append(start.elapsed_time(end))
+        print(op, round(1000 * min(times)))
+
+
 if __name__ == "__main__":
-    {"run": run, "compare": compare}[sys.argv[1]](*sys.argv[2:])
+    {"run": run, "compare": compare, "time": time}[sys.argv[1]](*sys.argv[2:])
