@@ -87,6 +87,13 @@ def test_the_runtime_finds_lifted_code_at_the_end_of_a_library(card, source, opt
     assert result(patched) == 65536
 
 
+def test_the_runtime_takes_a_lifted_device_link_whose_inputs_have_no_code(card, tmp_path):
+    stock = built(tmp_path, 86, "-rdc=true", "-gencode=arch=compute_121,code=compute_121")
+    assert result(stock) < 0
+    wheelpatch("apply", stock, "--cc", card.sm, "-o", tmp_path / "patched")
+    assert result(next((tmp_path / "patched").rglob("demo.so"))) == 65536
+
+
 def test_a_disarmed_kernel_stops_the_program(card, tmp_path):
     library = built(tmp_path, card.sm, "--no-compress")
     assert result(library) == 65536

@@ -130,8 +130,7 @@ def test_attention_and_cudnn_compute_by_the_ways_that_are_meant(installed, sm, t
 def test_bitsandbytes_computes_in_4_bits_beside_it(installed, tmp_path):
     """On 5.2, since the simulated card cannot run the cubins that Pascal and Volta get."""
     python = installed("torch-2.16", 52)
-    options = "--cc", 52, "--allow-partial", "-o", tmp_path
-    [target] = wheelpatch("apply", corpus.wheel("bnb-0.50"), *options)["targets"]
+    [target] = wheelpatch("apply", corpus.wheel("bnb-0.50"), "--cc", 52, "-o", tmp_path)["targets"]
     frameworks.install(python, target["output"])
     run(python, WORKLOADS, "quantisation", env=host.variables("torch-2.16", 52))
 

@@ -78,7 +78,11 @@ def test_findings_reach_the_json(tmp_path):
 
 @pytest.mark.parametrize(
     ("inputs", "ways"),
-    [("sm_80 compute_80/7.0", {"kept": 2}), ("sm_80", {"lifted": 1, "trapping": 1})],
+    [
+        ("sm_80 compute_80/7.0", {"kept": 2}),
+        ("sm_80", {"lifted": 1, "absent": 1}),
+        ("sm_80 compute_120/8.7", {"lifted": 1, "absent": 1}),
+    ],
 )
 def test_the_driver_links_a_fatbin_anew_only_from_ptx(inputs, ways):
     part = Part("demo.so", (Group("sm_80"), Group(inputs, link_inputs=True)))

@@ -214,6 +214,8 @@ class Coverage:
         role = self.role(part)
         if any(group is each for _, each in self.essential):
             return group.floor
+        if group.link_inputs and self._lifts_the_link(part):
+            return None
         if role is PartRole.LIBRARY:
             return part.floor if self.library_code(part) == "none" else None
         if role is PartRole.GENERATION:
@@ -224,6 +226,18 @@ class Coverage:
         ):
             return None
         return part.floor if part.nvidia or not group.launched else group.floor
+
+    def _lifts_the_link(self, part: Part) -> bool:
+        """Whether what was linked gets lifted code, so that the driver never reads the inputs."""
+        results = [
+            group
+            for group in part.groups
+            if group.launched and all(label.kind == Kind.CUBIN for label in group.labels)
+        ]
+        return bool(results) and all(
+            self._choose(part, group, group.labels, group.floor).way is Way.LIFTED
+            for group in results
+        )
 
     @property
     def _may_not_start(self) -> bool:
