@@ -278,9 +278,12 @@ class Rebuilder:
             slot = replace(text.slot, kind=Kind.CUBIN, arch=sm, data=None)
             header = cubin_header(text.header, cubin)
             cubins.append(Newcomer(slot, header, cubin, lifted_from=text.lifted_from))
-        self._result.not_compiled = "Its fatbin has no room for the cubin." if cubins else ""
-        if not len(cubins) == len(texts) > 0:
+        if not cubins:
             return None
+        if without := ", ".join(map(dotted, sorted(texts.keys() - compilers.keys()))):
+            self._result.not_compiled = f"There is no compiler here for {without}."
+            return None
+        self._result.not_compiled = "Its fatbin has no room for the cubin."
         # Nobody asked for these cubins, so a card that the text would serve must not lose it.
         unasked = any(compiler.marks for compiler in compilers.values())
         return [*self._distinct_texts, *cubins] if unasked else cubins
