@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
 from tests.helpers import builders, corpus, nvidia
 from tests.kernels.lowering.texts import kernel, module, outputs
@@ -49,6 +50,15 @@ def test_both_carry_the_signatures_the_data_and_the_probes(built):
 
 def test_imports_point_down():
     assert "0 broken" in run(Path(sys.executable).with_name("lint-imports"), "--no-cache", cwd=ROOT)
+
+
+@pytest.mark.corpus
+@pytest.mark.ci
+@pytest.mark.parametrize("system", ["windows", "x86_64-manylinux_2_28", "aarch64-manylinux_2_28"])
+@pytest.mark.parametrize("python", ["3.10", "3.11", "3.12", "3.13", "3.14"])
+def test_every_dependency_has_a_wheel(system, python):
+    target = "--python-platform", system, "--python-version", python, "--only-binary", ":all:"
+    assert "lief==" in run(find_uv_bin(), "pip", "compile", ROOT / "pyproject.toml", *target)
 
 
 @pytest.mark.corpus
