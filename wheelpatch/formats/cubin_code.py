@@ -130,6 +130,18 @@ def read_program(data: bytes) -> Program:
         )
 
 
+def parameter_bases(data: bytes) -> dict[str, int]:
+    """Where each kernel's parameters start in constant bank 0, for any architecture."""
+    with reading():
+        tables = Tables(data)
+        bases = dict.fromkeys(tables.entries(), _USUAL_BASE)
+        for name in bases:
+            for attribute, value in tables.attributes(f".nv.info.{name}"):
+                if attribute == _PARAMETER_BANK:
+                    bases[name] = _numbers(value)[1] & 0xFFFF
+        return bases
+
+
 def _unplaced(tables: Tables) -> dict[int, Unplaced]:
     return {
         number: Unplaced(other & _SPACE == _SHARED, tables.home(number), value, size)

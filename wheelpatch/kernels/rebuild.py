@@ -28,6 +28,7 @@ from wheelpatch.kernels import hollow
 from wheelpatch.kernels.compiler import CompileError, Compiler
 from wheelpatch.kernels.disarming import disarmed
 from wheelpatch.kernels.names import plans_on_host
+from wheelpatch.kernels.partial_bodies import partly_compiled_out, witness
 from wheelpatch.kernels.room import Newcomer, Room, code_arch
 from wheelpatch.kernels.routes import FatbinRoute, Way, choose_route, relabel
 from wheelpatch.kernels.slots import Effort, Layout, Slot
@@ -222,7 +223,13 @@ class Rebuilder:
         request = self._routed.request(sm, entry, self._dry)
         request = replace(request, in_place=in_place, barred=self._barred)
         made, planned, payload = self._workers.call(make_text, request)
-        if barred := hollow.compiled_out(*place, made.hollow):
+        barred = hollow.compiled_out(*place, made.hollow)
+        if other := witness(self._fatbin, entry, sm):
+            images = entry, request.payload, other, other.payload(self._blob)
+            partly = self._workers.call(partly_compiled_out, *images)
+            settled = {*made.hollow, *(each.name for each in made.trapped)}
+            barred |= {name: partly[name] for name in partly.keys() - settled}
+        if barred:
             request = replace(request, barred={**self._barred, **barred})
             made, _, payload = self._workers.call(make_text, request)
         result.lowered[made.target] = result.code_archs[entry] = made.source
