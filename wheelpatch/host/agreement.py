@@ -2,6 +2,7 @@
 
 The host asks one kernel of a library for its architecture, and plans every launch by the answer.
 So on each card all such modules of a library must hold code of one architecture, and report it.
+A library without them is corrected too, if its own code can be seen to ask.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,11 +12,13 @@ from typing import Literal
 from wheelpatch.cuda.cards import dotted
 from wheelpatch.cuda.limits import limits_for
 from wheelpatch.errors import CannotServeError, about
+from wheelpatch.formats.binary import binary_format, open_binary
 from wheelpatch.formats.blob import Blob
 from wheelpatch.formats.images import Kind
 from wheelpatch.formats.overlay import Edit
 from wheelpatch.host.reported_arch import reporting_edits
 from wheelpatch.host.reported_arch.grid import grid_guards
+from wheelpatch.host.reported_arch.runtime import asks_runtime, driver_query
 from wheelpatch.kernels.names import plans_on_host
 from wheelpatch.kernels.rebuild import Routed
 from wheelpatch.kernels.room import code_arch
@@ -27,29 +30,45 @@ SMALL_GRID = 65_535
 
 @dataclass(frozen=True)
 class Agreement:
-    """What became of one library's host code. `why` says what stood in the way."""
+    """What became of one library's host code. `why` says what stood in the way.
+
+    `by_itself` is set where the library's own code asks, and not that of CUB or Thrust.
+    """
 
     member: str
     edits: Sequence[Edit] = ()
     outcome: Literal["", "architecture-disagrees", "grid-checked", "grid-unchecked"] = ""
     why: str = ""
+    by_itself: bool = False
 
 
 def keep_agreement(routed: Sequence[Routed], done: Sequence[Done]) -> Agreement:
     """`routed` are all the fatbins of one library, and `done` those that were rebuilt."""
     member, blob = routed[0].member, routed[0].blob
-    planned = [each.rebuilt for each in done if each.rebuilt.host_planned]
-    pairs = {pair for rebuilt in planned for pair in rebuilt.lowered.items()}
+    planned = [each for each in done if each.rebuilt.host_planned]
+    by_itself = False
     try:
         with about(member):
             for sm in routed[0].routes if planned else ():
                 _require_one_architecture(routed, done, sm)
+            if any(a != b for a, b in _lowered(done)) and binary_format(blob.read(0, 4)):
+                binary = open_binary(blob)
+                query = driver_query(binary)
+                by_itself = bool(query) or (not planned and asks_runtime(binary))
+                if query:
+                    raise CannotServeError(f"It asks through {query}, which is not corrected.")
+            asked = done if by_itself else planned
+            pairs = _lowered(asked)
             if len(dict(pairs)) < len(pairs):
                 raise CannotServeError("Its modules were lowered from several architectures.")
-            _require_distinct(blob, done, dict(pairs))
+            _require_distinct(blob, asked, dict(pairs))
             return _with_grid_guards(member, blob, done, dict(pairs))
     except CannotServeError as error:
-        return Agreement(member, (), "architecture-disagrees", error.message)
+        return Agreement(member, (), "architecture-disagrees", error.message, by_itself)
+
+
+def _lowered(done: Sequence[Done]) -> set[tuple[int, int]]:
+    return {pair for each in done for pair in each.rebuilt.lowered.items()}
 
 
 def _with_grid_guards(
@@ -94,12 +113,11 @@ def _require_one_architecture(routed: Sequence[Routed], done: Sequence[Done], sm
         raise CannotServeError(f"On {dotted(sm)} it would mix code for {archs}.")
 
 
-def _require_distinct(blob: Blob, done: Sequence[Done], reported: Mapping[int, int]) -> None:
+def _require_distinct(blob: Blob, asked: Sequence[Done], reported: Mapping[int, int]) -> None:
     """A cubin for a newer card may have been compiled from the very target that we correct."""
-    planned = [each.fatbin for each in done if each.rebuilt.host_planned]
     # Fatbins with the same images were built with the same options: the smallest stands for all.
-    planned.sort(key=lambda fatbin: fatbin.offset - fatbin.end)
-    samples = {tuple((e.kind, e.arch) for e in fatbin.entries): fatbin for fatbin in planned}
+    fatbins = sorted((each.fatbin for each in asked), key=lambda fatbin: fatbin.offset - fatbin.end)
+    samples = {tuple((e.kind, e.arch) for e in fatbin.entries): fatbin for fatbin in fatbins}
     for entry in (e for fatbin in samples.values() for e in fatbin.entries if e.kind == Kind.CUBIN):
         arch = code_arch(entry, entry.image(blob))
         if reported.get(arch, arch) != arch:

@@ -315,7 +315,13 @@ def _slow_products(card: Coverage, kernels: KernelFacts) -> Iterator[Finding]:
 
 def _agreement_findings(agreement: Agreement, framework: Framework | None) -> Iterator[Finding]:
     member, launch = agreement.member, f"a launch of more than {SMALL_GRID:,} blocks"
-    if agreement.outcome == "architecture-disagrees":
+    if agreement.outcome == "architecture-disagrees" and agreement.by_itself:
+        reason = (
+            "Any op may give wrong answers, because the library asks which architecture its "
+            f"kernels were built for, and would be told another. {agreement.why}"
+        )
+        yield Finding(Verdict.PARTIAL, reason, (), agreement.outcome, {"member": member})
+    elif agreement.outcome == "architecture-disagrees":
         ops = (framework and framework.architecture_ops) or "sorting, scanning and selecting ops"
         reason = (
             f"These ops may give wrong answers, because CUB and Thrust would plan them for another "

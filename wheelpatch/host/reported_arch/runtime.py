@@ -18,6 +18,8 @@ from wheelpatch.formats.pointers import pointers_to, points_to_symbol
 QUERY = "cudaFuncGetAttributes"
 PTX_VERSION = 32  # Its offset in `cudaFuncAttributes`, in every 64-bit runtime.
 
+# The driver gives one attribute at a time, by the number in the second argument.
+_DRIVER_QUERIES, _PTX_VERSION_NUMBER = ("cuFuncGetAttribute", "cuKernelGetAttribute"), "5"
 _REGISTER = "__cudaRegisterFatBinary"
 _LAUNCHES = ("cudaLaunchKernel", "cudaLaunch")
 _STRING_SECTIONS = (".rodata", ".lrodata", ".rdata", ".data", "_RDATA")
@@ -72,7 +74,10 @@ def find_targets(binary: Binary) -> list[RuntimeFunction]:
     if not entries and not (slots and binary.section(".symtab")):
         mentions = _mentions(binary, QUERY)
         for function in mentions.functions:
-            if function and (_is_runtime(binary, function) or _answers_query(binary, function)):
+            if function and (
+                _is_runtime(binary, function)
+                or _reads_version(binary, x86.calls(binary, function.start))
+            ):
                 entries.add(function.start)
             elif not slots:  # Beside an import, the name is a message about a failed call.
                 raise CannotServeError(f"It names {QUERY} in code that is not a known runtime.")
@@ -83,6 +88,35 @@ def find_targets(binary: Binary) -> list[RuntimeFunction]:
     return [RuntimeFunction(slot, True) for slot in slots] + [
         RuntimeFunction(at, False) for at in sorted(entries)
     ]
+
+
+def asks_runtime(binary: Binary) -> bool:
+    """Whether the library can be seen to read `ptxVersion`. Most ask only for other attributes."""
+    try:
+        return any(_reads_version(binary, _calls(binary, each)) for each in find_targets(binary))
+    except CannotServeError:
+        return False
+
+
+def driver_query(binary: Binary) -> str | None:
+    """The driver's function from which the library can be seen to get that version, if any."""
+    argument = "edx" if binary.format == "pe" else "esi"
+    for name in _DRIVER_QUERIES if binary.machine == "x86_64" else ():
+        found = [RuntimeFunction(slot, True) for slot in binary.import_slots(name)]
+        found += (RuntimeFunction(each.address, False) for each in binary.symbols(name))
+        for call in (call for each in found for call in _calls(binary, each)[:_MAX_WITNESSES]):
+            caller, number = binary.function_at(call.field), ""
+            for instruction in _instructions(binary, caller) if caller else ():
+                destination, _, source = instruction.operands.partition(", ")
+                if instruction.end == call.field + 4 and number == _PTX_VERSION_NUMBER:
+                    return name
+                if instruction.mnemonic == "call" or destination[1:] == argument[1:]:
+                    number = source if instruction.mnemonic == "mov" else ""
+    return None
+
+
+def _calls(binary: Binary, function: RuntimeFunction) -> list[x86.Reference]:
+    return (x86.calls_through if function.imported else x86.calls)(binary, function.address)
 
 
 def _absence_shows(binary: Binary, query: _Mentions) -> bool:
@@ -126,10 +160,10 @@ def _is_runtime(binary: Binary, function: HostFunction, number: int = _QUERY_NUM
     return stored.issuperset((hex(_RECORD_SIZE), hex(number) if number > 9 else str(number)))
 
 
-def _answers_query(binary: Binary, function: HostFunction) -> bool:
-    """Whether some caller passes it a structure on the stack, and then reads `ptxVersion`."""
+def _reads_version(binary: Binary, calls: list[x86.Reference]) -> bool:
+    """Whether one of these calls passes a structure on the stack, and then reads `ptxVersion`."""
     argument = "rcx" if binary.format == "pe" else "rdi"
-    for call in x86.calls(binary, function.start)[:_MAX_WITNESSES]:
+    for call in calls[:_MAX_WITNESSES]:
         caller = binary.function_at(call.field)
         passed: dict[str, tuple[str, int] | None] = {}
         field = None
