@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import zlib
@@ -76,12 +77,33 @@ def run(*command, **options):
     return finish(start(*command, **options))
 
 
+def _create(folder, *specs):
+    create = ["micromamba", "create", "-y", "-q", "--platform", "win-64", "-c", "conda-forge"]
+    subprocess.run([*create, *specs, "--always-copy", "-p", folder], check=True)
+
+
+def powershell(text, cwd, path):
+    """Run lines in PowerShell for Windows, with the folder `path` on the `PATH`.
+
+    It does nothing without a terminal, which `script` gives it. So `out` has both streams.
+    """
+    folder = corpus.cached("wine/powershell", lambda to: _create(to, "powershell", "--no-deps"))
+    (cwd / "lines.ps1").write_text(f"{text}\nexit $LASTEXITCODE\n")
+    words = ["wine", named(folder / "powershell/pwsh.exe"), "-NoProfile", "-File", "lines.ps1"]
+    variables = _variables(_prefix()) | {"WINEPATH": named(path)}
+    variables["WINEDLLOVERRIDES"] = _QUIET["WINEDLLOVERRIDES"].removeprefix("mscoree,")  # .NET's.
+    variables |= {"POWERSHELL_TELEMETRY_OPTOUT": "1", "POWERSHELL_UPDATECHECK": "Off"}
+    command = ["script", "--quiet", "--return", "--command", shlex.join(words), os.devnull]
+    options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": 900}
+    done = subprocess.run(command, env=variables, cwd=cwd, **options)
+    return builders.Run(done.returncode, done.stdout, done.stderr)
+
+
 def python(version, *requirements):
     """The folder of a Python that has these packages, laid out as python.org's is."""
 
     def make(folder):
-        create = ["micromamba", "create", "-y", "-q", "--platform", "win-64", "-c", "conda-forge"]
-        subprocess.run([*create, f"python={version}", "--always-copy", "-p", folder], check=True)
+        _create(folder, f"python={version}")
         for library in folder.glob("Library/bin/*.dll"):
             library.replace(folder / library.name)
         for name in ("conda-meta", "Library", "lib", "bin", "Lib/test"):

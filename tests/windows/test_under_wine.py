@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -67,6 +68,17 @@ def site(tmp_path):
     folder = tmp_path / "my café" / "site-packages"
     layouts.write(folder, members())
     return folder
+
+
+def test_the_readmes_line_for_powershell_works_in_a_fresh_clone(here):
+    subprocess.run(["git", "clone", "--quiet", manual.ROOT, "my clone"], check=True)
+    [line] = (each.text for each in manual.blocks(manual.README) if each.language == "powershell")
+    # From 3.12 on, Python copies files with CopyFile2, which Wine 8 lacks, and pip's build dies.
+    python = wine.copy(wine.python("3.11", "pip"), here / "Python")
+    done = wine.powershell(f"{line}wheelpatch doctor --cc 6.1", here / "my clone", python)
+    assert (done.status, "TensorFlow" in done.out) == (0, True), done.out
+    assert builders.run("apply", builders.SAMPLE, "--cc", "3.0").status == 0
+    assert contents(here / "my clone/wheelhouse") == contents(here / "wheelhouse")
 
 
 def test_a_wheel_comes_out_as_on_linux_and_goes_back(wheelpatch, here):
