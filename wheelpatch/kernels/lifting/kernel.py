@@ -18,7 +18,7 @@ from wheelpatch.kernels.lifting import (
 )
 from wheelpatch.kernels.lifting.constants import Constants
 from wheelpatch.kernels.lifting.flow import RETURN, Block, Routine
-from wheelpatch.kernels.lifting.operands import BITS, FILES, NAMES, PREDICATES
+from wheelpatch.kernels.lifting.operands import BITS, FILES, PREDICATES, named
 from wheelpatch.kernels.lifting.rules import Role
 from wheelpatch.kernels.lifting.translation import Step
 from wheelpatch.kernels.lifting.variables import Variables, marked
@@ -119,10 +119,6 @@ def trapping(code: Code) -> str:
     return f"{_entry(code)}{TRAP_BODY}\n"
 
 
-def _names(registers: int) -> list[str]:
-    return [NAMES[at] for at, bit in enumerate(reversed(f"{registers:b}")) if bit == "1"]
-
-
 def _is_wide(name: str) -> bool:
     return name[0] == "$" and constants.is_wide(name)
 
@@ -163,7 +159,7 @@ class _Writer:
             raise Unsupported("a subroutine that indexes the kernel's parameters")
         # The wide ones come first, where they are aligned.
         bound = sorted(filter(constants.is_bound, used), key=lambda n: (not _is_wide(n), n))
-        arguments, results = bound + _names(routine.arguments), _names(routine.results)
+        arguments, results = bound + named(routine.arguments), named(routine.results)
         given, take = _moves(arguments, "$i", storing=False)
         returned, give = _moves(results, "$o", storing=True)
         prologue = self.constants.prologue(used.difference(bound))

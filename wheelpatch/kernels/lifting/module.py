@@ -83,6 +83,7 @@ def lift(cubin: bytes, card: int) -> Lifted:
     version = _version(program, [*shared.functions, *kernels])
     parts = [
         f".version {version}\n.target sm_{program.virtual_arch}\n.address_size 64\n",
+        '.pragma "nounroll";\n',  # The machine code's loops are unrolled already, where that pays.
         *map(control.declaration, sorted(shared.system_calls)),
         DYNAMIC_SHARED,
         shared.variables.declarations(),

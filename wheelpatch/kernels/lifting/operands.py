@@ -42,6 +42,10 @@ class Operand(NamedTuple):
         return self._replace(name=into, text=self.text + statement.format(into, self.name))
 
 
+def named(registers: int) -> list[str]:
+    return [NAMES[at] for at, bit in enumerate(reversed(f"{registers:b}")) if bit == "1"]
+
+
 def following(register: str, step: int = 1) -> str:
     """The register or constant that holds the next word of a wider value."""
     if found := _CONSTANT.fullmatch(register):

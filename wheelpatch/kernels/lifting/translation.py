@@ -13,7 +13,7 @@ from wheelpatch.formats import forms
 from wheelpatch.kernels.lifting import decoding, proven
 from wheelpatch.kernels.lifting.decoding import Instruction
 from wheelpatch.kernels.lifting.families import LACKING, RULES
-from wheelpatch.kernels.lifting.operands import ALWAYS, BITS, PREDICATES, operand
+from wheelpatch.kernels.lifting.operands import ALWAYS, BITS, PREDICATES, named, operand
 from wheelpatch.kernels.lifting.rules import ANY, Modifiers, Role, Rule
 from wheelpatch.kernels.traps import Unsupported
 
@@ -23,6 +23,8 @@ _LETTER = re.compile(r"(?<![.%$\w])[a-z](?![\w.])")
 _SPELLINGS = {"FLOOR": "rmi", "CEIL": "rpi", "TRUNC": "rzi"}
 # A statement that only fills a temporary needs no guard, and ptxas allocates better without one.
 _HARMLESS = re.compile(r"(?!ld|atom|shfl|vote|match|redux|movm|bar|activemask)\S+ [tqphxXy]\d,")
+# What can fault, involves other lanes, or is slow on most cards.
+_NEEDS_GUARD = re.compile(r"\b(?:ld|shfl|vote|match|redux|movm|mma|activemask)|\.f64")
 _PREDICATE_REGISTER = re.compile(r"\bU?P\d")
 _SHAPES = {f"{no}{name}": "p" for no in ("", "!") for name in BITS if BITS[name] & PREDICATES}
 _SHAPES |= {"PT": "p", "!PT": "p"}
@@ -34,8 +36,8 @@ class Step:
     """`reads`, `writes` and `keeps` are sets of registers; a guarded step keeps what it writes."""
 
     __slots__ = (
-        "constants", "flags", "instruction", "keeps", "needed", "reads", "role", "rule", "text",
-        "writes",
+        "constants", "flags", "guard", "instruction", "keeps", "needed", "reads", "role", "rule",
+        "text", "touches", "writes",
     )  # fmt: skip
 
     def __init__(
@@ -50,7 +52,11 @@ class Step:
     ) -> None:
         self.instruction, self.text, self.role, self.rule = instruction, text, role, rule
         self.reads, self.writes, self.constants = reads, writes, constants
-        self.keeps = -1 if instruction.guard else ~writes
+        guard = instruction.guard
+        self.keeps = -1 if guard else ~writes
+        self.touches = reads | writes
+        # The guard, if the text depends on it.
+        self.guard = guard if guard and reads & BITS.get(guard.lstrip("!"), 0) else ""
         pure = role <= Role.SECOND
         self.needed = writes if pure else writes | ALWAYS
         # The predicates that it writes besides a register, such as a carry.
@@ -135,6 +141,21 @@ def without(old: Step, registers: int) -> Step:
     return step(guard, opcode, *kept)
 
 
+@lru_cache(maxsize=1 << 16)
+def forgetting(old: Step, stale: int) -> Step:
+    """A guarded step that may spoil its `stale` results in the lanes where the guard is false.
+
+    Plain arithmetic loses its guard. Other steps first clear those results, which ends the life
+    of the old values.
+    """
+    _, opcode, operands = old.instruction
+    if stale == old.writes and old.role <= Role.SECOND and not _NEEDS_GUARD.search(old.text):
+        return step("", opcode, *operands)
+    unread = named(stale & ~old.reads & ~PREDICATES)
+    text = "".join(f"mov.b32 {name},0;" for name in unread) + old.text
+    return Step(old.instruction, text, old.reads, old.writes, old.role, old.constants, old.rule)
+
+
 def refusal(instruction: Instruction) -> Unsupported:
     """Why there is no step for an instruction."""
     mnemonic = instruction.opcode.partition(".")[0]
@@ -160,7 +181,7 @@ def _translated(instruction: Instruction) -> tuple[Step, _Match | None]:
 
 def _applied(match: _Match, instruction: Instruction) -> Step:
     guard, opcode, tokens = instruction
-    before = after = condition = ""
+    before = after = old = condition = ""
     reads = writes = 0
     constants: tuple[str, ...] = ()
     names = []
@@ -172,6 +193,7 @@ def _applied(match: _Match, instruction: Instruction) -> Step:
         names.append(name)
         if is_result:
             after += text
+            old += text and operand("b64", tokens[place], place, False).text
             writes |= registers
         else:
             before += text
@@ -179,7 +201,7 @@ def _applied(match: _Match, instruction: Instruction) -> Step:
             constants += used
             if kind == "when":
                 condition = name
-    text = match.body(*names) + after
+    text = match.body(*names)
     if opcode.startswith(
         ("R2P", "P2R", "UP2UR")
     ):  # Only the body knows which predicates these move.
@@ -187,12 +209,13 @@ def _applied(match: _Match, instruction: Instruction) -> Step:
         reads, writes = (reads, moved) if opcode[0] == "R" else (reads | moved, writes)
     if text and (guard or condition):
         reads |= BITS.get(guard.lstrip("!"), 0)
-        text = _guarded(text, guard, condition, writes)
+        # A result of 64 bits stays whole past the jump, or ptxas copies each of its words.
+        text = old + _guarded(text, guard, condition, writes)
         if not guard:
             instruction = instruction._replace(guard=condition)
     rule = match.rule
     return Step(
-        instruction, text and f"{before}{text}\n", reads, writes, rule.role, constants, rule
+        instruction, text and f"{before}{text}{after}\n", reads, writes, rule.role, constants, rule
     )
 
 
@@ -214,8 +237,12 @@ def _guarded(text: str, guard: str, condition: str, writes: int) -> str:
     )
 
 
+def negated(guard: str) -> str:
+    return guard[1:] if guard[0] == "!" else f"!{guard}"
+
+
 def skip_unless(guard: str, label: str) -> str:
-    return f"@{guard[1:] if guard[0] == '!' else '!' + guard} bra {label};"
+    return f"@{negated(guard)} bra {label};"
 
 
 @cache
