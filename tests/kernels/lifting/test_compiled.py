@@ -1,9 +1,14 @@
 """Samples of the round trip in `compiled.py`, on the simulated card and on a real one."""
 
+import subprocess
+
 import pytest
 
 from tests.kernels.lifting import compiled, cuda_c
 from tests.simcard.card import Card
+from wheelpatch.kernels.lifting.decoding import disassembler
+from wheelpatch.kernels.lifting.module import lift
+from wheelpatch.kernels.lowering import lower
 
 SAMPLES = [("random", range(100, 150)), ("library", range(30))]
 
@@ -37,6 +42,18 @@ def test_ptxas_makes_the_same_program_of_lifted_ptx(first, build):
     """Kernel 46 votes under a mask that a vote made. In 235, ptxas overlooks a guarded write."""
     outcomes = compiled.Module("random", range(first, first + 50)).second_trip("12.9", build)
     assert [each.kind for each in outcomes] == ["equal"] * 50
+
+
+@pytest.mark.corpus
+@pytest.mark.ci
+def test_lanes_that_return_from_a_recursion_spoil_no_uniform_register(tmp_path):
+    """A warp's lanes share those. Kernel 346 once lost an address to a `R2UR`, on a real card."""
+    module = compiled.Module("random", [346])
+    assert [each.kind for each in module.second_trip("13.0", "whole")] == ["equal"]
+    text = lower(lift(cuda_c.cubin(module.text, "13.0", "--fmad=false"), 90).text, 90).text
+    (tmp_path / "cubin").write_bytes(cuda_c.cubin(text, "13.0", sm=90))
+    listing = subprocess.check_output([disassembler(), tmp_path / "cubin"], text=True)
+    assert "CALL" in listing and "R2UR" not in listing
 
 
 @pytest.mark.gpu

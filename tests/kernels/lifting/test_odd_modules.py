@@ -18,7 +18,7 @@ SHARED = """.shared .align 4 .b8 tile[{}]; mov.u32 r2,tile; mad.lo.u32 r2,r0,4,r
     st.shared.b32 [r2],r1; bar.sync 0; ld.shared.b32 r2,[r2+4];"""
 INDEXED = "mov.u64 q2,{1}; mad.wide.u32 q2,r0,4,q2; ld.{0}.b32 r2,[q2];"
 NAMES = ["$q", "$r", "$p0", "$a168", "$f0", "$dynamic", "$static", "$stack", "$shared", "$v9"]
-NAMES += ["$e0", "$bank3", "R1", "t0", "PT", "L0", "Lr", "v0", "skip", "g"]
+NAMES += ["$e0", "$bank3", "R1", "t0", "PT", "L0", "Lr", "v0", "skip", "g", "Lh", "turn"]
 # A subroutine that indexes its literals, in a kernel that reads past its parameters.
 TABLE = """.func (.param .b32 o) pick(.param .b32 i) {.reg .b32 v; ld.param.b32 v,[i];
     cases: .branchtargets one,two,three; brx.idx v,cases;

@@ -41,6 +41,7 @@ class Routine:
 
     start: int
     blocks: dict[int, Block] = field(default_factory=dict)
+    recursive: bool = False
     reads: int = 0
     writes: int = 0
     keeps: int = -1
@@ -108,7 +109,7 @@ class _Cutter:
                 callee = block.callee = self.routine(block.calls, depth + 1)
                 if self._resumes_at(callee, block.end):
                     raise Unsupported("a recursive function that shares code with its caller")
-        self.done[start] = Routine(start, dict(sorted(blocks.items())))
+        self.done[start] = Routine(start, dict(sorted(blocks.items())), bool(circle))
         return self.done[start]
 
     def _resumes_at(self, routine: Routine, place: int) -> bool:

@@ -1,7 +1,8 @@
 """Lifts one kernel: the order of the passes, and the text of its functions."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from wheelpatch.cuda.limits import limits_for
 from wheelpatch.formats.cubin_code import Code, Program
@@ -60,9 +61,9 @@ def lifted(code: Code, steps: list[Step], shared: Shared) -> str:
         return [block for block in blocks if not wanted.isdisjoint(block.steps)] if wanted else []
 
     meeting = holding(Role.WARP)
-    partial = masks.has_partial_mask([block.steps for block in meeting])
+    is_partial = masks.has_partial_mask([block.steps for block in meeting])
     for block in meeting:
-        block.steps = masks.with_masks(block.steps, partial)
+        block.steps = masks.with_masks(block.steps, is_partial)
     for block in holding(Role.LINKED):
         linking.link(block.steps, addresses, shared.known)
     for block in holding(Role.SECOND):
@@ -181,6 +182,14 @@ class _Writer:
         labelled.update(blocks[at].end for at in apart)
         pieces, distinct, used = [start + "\n"], set[Step](), set[str]()
         registers = routine.arguments | routine.results
+        earlier = set[int]()
+
+        def way(source: int, to: int) -> str:
+            if routine.recursive and RETURN < to <= source:
+                earlier.add(to)
+                return _label(to, routine) + "_"
+            return _label(to, routine)
+
         if routine.start != next(iter(blocks)):
             labelled.add(routine.start)
             pieces.append("bra L0;\n")
@@ -197,9 +206,11 @@ class _Writer:
                 used.update(self._bound[callee])
                 registers |= callee.arguments | callee.results
             elif block.targets:
-                pieces[-1] = _branch(block, routine)
+                pieces[-1] = _branch(block, partial(way, at))
             if at in apart:
-                pieces.append(f"bra {_label(block.end, routine)};\n")
+                pieces.append(f"bra {way(at, block.end)};\n")
+        if earlier:
+            pieces[0] += _loop_head(sorted(earlier), routine)
         for step in distinct:
             registers |= step.reads | step.writes
             if step.constants:
@@ -220,13 +231,25 @@ def _label(at: int, routine: Routine) -> str:
     return "Lr" if at == RETURN else f"L{at - routine.start}".replace("-", "_")
 
 
-def _branch(block: Block, routine: Routine) -> str:
+def _loop_head(places: list[int], routine: Routine) -> str:
+    """The one loop through which a recursive routine branches back to any of these places.
+
+    Calls and returns would else make loops with several entries. In those, ptxas 13.0 lets lanes
+    that are returning overwrite a uniform register that lanes in a deeper call still need.
+    """
+    labels = list(enumerate((_label(at, routine) for at in places), 1))
+    ways = "".join(f"{label}_:mov.b32 turn,{n};bra Lh;\n" for n, label in labels)
+    tests = "".join(f"setp.eq.u32 p0,turn,{n};@p0 bra {label};\n" for n, label in labels)
+    return f".reg .b32 turn;mov.b32 turn,0;bra Lh;\n{ways}Lh:{tests}"
+
+
+def _branch(block: Block, label: Callable[[int], str]) -> str:
     step = block.steps[-1]
     if block.cases is None:
-        return step.text.replace("$target", _label(block.targets[0], routine))
+        return step.text.replace("$target", label(block.targets[0]))
     guard = step.instruction.guard
     test = f"setp.eq.and.u32 p0,t0,{{}},{guard};" if guard else "setp.eq.u32 p0,t0,{};"
-    tests = (f"{test.format(n)}@p0 bra {_label(to, routine)};\n" for n, to in block.cases.items())
+    tests = (f"{test.format(n)}@p0 bra {label(to)};\n" for n, to in block.cases.items())
     rest = ["bra Lr;"] if RETURN in block.targets else ["trap;", "exit;"]
     return step.text + "".join([*tests, *(f"@{guard} {s}" if guard else s for s in rest)]) + "\n"
 

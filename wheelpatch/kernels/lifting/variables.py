@@ -14,7 +14,7 @@ _GENERIC = {2: False, 4: True}  # The kinds of relocation that write an address 
 _DECIMAL = [str(byte) for byte in range(256)]
 _MARK = "\0"
 # The names that lifting makes up, and its labels. A register merely hides a name, harmlessly.
-_OUR_NAME = re.compile(rf"(?<![\w${_MARK}])(?:\$[\w$]+|L_?\d+|Lr|skip)(?![\w$])")
+_OUR_NAME = re.compile(rf"(?<![\w${_MARK}])(?:\$[\w$]+|L_?\d+_?|L[hr]|skip)(?![\w$])")
 
 
 def marked(name: str) -> str:
