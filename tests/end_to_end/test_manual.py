@@ -5,9 +5,11 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from typer.main import get_command
+from uv import find_uv_bin
 
 from tests.helpers import builders, corpus, manual
 from tests.helpers.index import Index
@@ -22,7 +24,6 @@ STAND_INS = {
     "torchaudio": "2.11.1",
     "xformers": "0.0.29",
     "tensorflow": "2.20.0",
-    "ctranslate2": "4.9.4",
 }
 # These pages are about a framework that is installed already.
 INSTALLED = {"checking.md": ["torch"], "troubleshooting.md": ["torch"]}
@@ -35,12 +36,13 @@ def name(page):
 
 @pytest.fixture
 def index(here, monkeypatch):
-    """The sample, and made-up frameworks that serve every card from 5.0 up."""
+    """The sample, and made-up frameworks. All serve 5.0 and up, but CTranslate2 starts at 5.3."""
     with Index(here / "index", local=True) as served:
         served.publish(builders.SAMPLE)
         served.add("faster-whisper", "1.0", ["ctranslate2"])
         for each, version in [*STAND_INS.items(), ("torch", "2.5.1")]:
             served.add(each, version, ['six; extra == "and-cuda"'], arch=50, cuda="12.8")
+        served.add("ctranslate2", "4.9.4", arch=53, cuda="12.8")
         served.add("six", "1.0")
         served.add("nvidia-cuda-runtime-cu12", "12.8.90")
         # The catalogue's facts are not true of these, so each is downloaded and inspected.
@@ -94,6 +96,46 @@ def test_a_page_can_be_followed(page, index, terminal, here):
         follow(block, here)
 
 
+def recipe(language):
+    blocks = manual.blocks(ROOT / "docs" / "lasting.md")
+    [lines] = (block.text.splitlines() for block in blocks if block.language == language)
+    return lines
+
+
+def dockerfile(here):
+    """Its lines as commands, with `here` for the root folder."""
+    lines = (line.replace(" /", f" {here}/") for line in recipe("dockerfile") if line[0] != "#")
+    clone = f"git clone --quiet {ROOT}"
+    return [line.removeprefix("RUN ").replace("COPY wheelpatch", clone) for line in lines]
+
+
+def test_the_recipe_for_a_uv_project_outlasts_a_sync(index, here, monkeypatch):
+    tools = [str(Path(find_uv_bin()).parent), os.environ["PATH"]]
+    monkeypatch.setenv("PATH", os.pathsep.join(tools))
+    monkeypatch.setenv("UV_DEFAULT_INDEX", os.environ["PIP_INDEX_URL"])
+    monkeypatch.setenv("UV_PYTHON", os.path.realpath(sys.executable))
+    monkeypatch.delenv("UV_NO_CONFIG")
+    monkeypatch.setattr("wheelpatch.cli.views.agrees", lambda question: True)
+    lines = ["uv init --bare --name demo && uv sync", *recipe("shell")]
+    follow(manual.Block("sh", "\n".join(lines)), here)
+    assert "ctranslate2 4.9.4 is patched for 5.2" in builders.run("verify").out
+
+
+def test_the_dockerfiles_own_commands_patch_the_image(index, here):
+    """The next test also runs its first two lines, which install wheelpatch."""
+    _, _, *commands = dockerfile(here)
+    lines = (each.removeprefix(f"{here}/opt/tool/bin/") for each in commands)
+    follow(manual.Block("sh", "\n".join(lines)), here)
+    assert "patched for 5.2" in builders.run("verify", "--python", here / "opt/app").out
+
+
+@pytest.mark.corpus
+def test_the_dockerfile_works_whole_with_the_real_packages(here):
+    follow(manual.Block("sh", "\n".join(dockerfile(here))), here)
+    assert "patched for 5.2" in builders.run("verify", "--python", here / "opt/app").out
+    follow(manual.Block("sh", "opt/app/bin/python -c 'import faster_whisper'"), here)
+
+
 def test_the_sample_is_patched_as_the_readme_says(terminal, here):
     first, tests = manual.blocks(README)[0].commands
     follow(manual.Block("sh", first.rpartition(" && ")[2]), here)
@@ -102,6 +144,7 @@ def test_the_sample_is_patched_as_the_readme_says(terminal, here):
 
 
 @pytest.mark.corpus
+@pytest.mark.ci
 def test_the_first_command_works_in_a_fresh_clone(here):
     subprocess.run(["git", "clone", "--quiet", ROOT, here], check=True)
     done = manual.run(manual.blocks(README)[0].commands[0])

@@ -1,5 +1,6 @@
 """The built distributions, and the import order."""
 
+import os
 import subprocess
 import sys
 import tarfile
@@ -11,6 +12,7 @@ from uv import find_uv_bin
 
 from tests.helpers import builders, corpus, nvidia
 from tests.kernels.lowering.texts import kernel, module, outputs
+from tests.selftest.conftest import driver_folder
 from tests.simcard.fatbins import CUBIN, entry, fatbin
 
 ROOT = Path(__file__).parents[2]
@@ -71,7 +73,7 @@ def test_every_dependency_has_a_wheel(system, python):
         pytest.param("python", "git", marks=pytest.mark.ci),
     ],
 )
-def test_an_installed_copy_patches_lifts_reverts_and_plans(built, tmp_path, python, source):
+def test_an_installed_copy_patches_lifts_reverts_tests_and_plans(built, tmp_path, python, source):
     base = corpus.conda(python.replace("=", "-"), python, "pip")
     run(base / "bin" / "python", "-m", "venv", tmp_path / "env")
     requirement = built[1] if source == "wheel" else f"git+{ROOT.as_uri()}"
@@ -94,6 +96,10 @@ def test_an_installed_copy_patches_lifts_reverts_and_plans(built, tmp_path, pyth
     assert outputs(library[-len(kernels) :], 61) == [i * i for i in range(32)]
     run(wheelpatch, "revert", lifted, "-o", "again", cwd=tmp_path)
     assert corpus.sha256(tmp_path / "again" / wheel.name) == corpus.sha256(wheel)
+
+    card = {**os.environ, "LD_LIBRARY_PATH": str(driver_folder()), "SIMCARD_CC": "6.1"}
+    routes = "--routes", "lowered,stand-in"
+    assert "Passed: " in run(wheelpatch, "selftest", *routes, cwd=tmp_path, env=card)
 
     words = ["install", "tensorflow", "--cc", "GTX 770", "--python", "env", "--dry-run"]
     plan = subprocess.run([wheelpatch, *words], capture_output=True, text=True, cwd=tmp_path)
