@@ -1,9 +1,14 @@
+import random
+import re
 import struct
+import zipfile
 
 import pytest
 
 from tests.formats.cubins import SOURCE, cubin
-from tests.helpers import nvidia
+from tests.helpers import corpus, nvidia
+from tests.helpers.driver_check import fatbins_in
+from tests.helpers.image_check import PTX, entries
 from wheelpatch.errors import CannotServeError
 from wheelpatch.formats.cubin import read_cubin
 from wheelpatch.kernels.routes import relabel, sibling_of
@@ -59,3 +64,27 @@ def test_a_kernel_past_the_card_s_limits_is_named(needs, message):
 @pytest.mark.parametrize(("source", "target"), [(37, 35), (52, 50)])
 def test_the_result_is_what_ptxas_makes_for_the_card(source, target):
     assert relabel(cubin(source), target).cubin == nvidia.assemble(SOURCE, target)
+
+
+@pytest.fixture(scope="module")
+def real_modules():
+    """A seeded sample of TensorFlow's PTX, without the largest modules."""
+    with zipfile.ZipFile(corpus.wheel("tf-1.11")) as wheel:
+        [library] = (name for name in wheel.namelist() if name.endswith("_internal.so"))
+        found = (each for _, fatbin in fatbins_in(wheel.open(library)) for each in entries(fatbin))
+        texts = [
+            each.image().rstrip(b"\0") for each in found if (each.kind, each.arch) == (PTX, 35)
+        ]
+    texts = [text for text in texts if b".entry" in text and len(text) < 300_000]
+    return random.Random(0).sample(texts, 40)
+
+
+@pytest.mark.corpus
+@pytest.mark.parametrize(("source", "target"), [(37, 35), (52, 50)])
+def test_so_it_is_for_real_modules(real_modules, source, target):
+    for text in real_modules:
+        if source == 37:  # With twice the registers, it would give a thread more of them.
+            bounds = rb"\1 .maxntid 256, 1, 1 .minnctapersm 1 {"
+            text = re.sub(rb"(\.entry[^{]*?\))[^{()]*\{", bounds, text)
+        relabelled = relabel(nvidia.assemble(text, source), target)
+        assert relabelled.cubin == nvidia.assemble(text, target)
