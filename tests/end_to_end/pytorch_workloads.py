@@ -157,6 +157,19 @@ def mixed_precision():
         assert not torch.equal(results[1][1][0].cpu(), model[0].weight)
 
 
+def chunked_loss():
+    """Equal rows all round the same way, if the sum is kept in float16 as stock does below 7.0."""
+    inputs, weight = torch.ones(600, 4), (torch.arange(32.0) / 32).view(8, 4)
+    targets, options = torch.zeros(600).long(), nn.LinearCrossEntropyOptions(batch_chunk_size=2)
+    results = []
+    for device, dtype, chunks in (("cpu", torch.float64, None), ("cuda", torch.float16, options)):
+        rows, classes = (each.to(device, dtype).requires_grad_() for each in (inputs, weight))
+        loss = functional.linear_cross_entropy(rows, classes, targets.to(device), options=chunks)
+        loss.backward()
+        results.append([loss.cpu().double(), 600 * rows.grad.cpu().double()])
+    close(results[1], results[0], TOLERANCES[torch.float16])
+
+
 def llama(dtype=torch.float32):
     """`generate()` of a tiny Llama with random weights, whose heads share their keys."""
     from transformers import LlamaConfig, LlamaForCausalLM

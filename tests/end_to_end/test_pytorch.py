@@ -97,7 +97,7 @@ def test_smoke_passes(installed, name, sm):
     ("name", "workloads"),
     [
         ("torch-2.8", ["older_cudnn_interface", *EVERYDAY]),
-        ("torch-2.16", [*EVERYDAY, "architectures"]),
+        ("torch-2.16", [*EVERYDAY, "architectures", "chunked_loss"]),
         ("torch-2.16", ["vision", "audio"]),
         ("torch-2.16", ["text_generation", "llama", "llama_in_float16", "resnet_training"]),
         ("torch-2.16", ["stable_diffusion", "stable_diffusion_in_float16"]),

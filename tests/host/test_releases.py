@@ -37,10 +37,14 @@ def test_each_entry_matches_and_leaves_valid_python(release):
         assert relinking.obstacles(framework, toolkit, blobs) == {}
         findings = adapt(framework, toolkit, 61, {}).findings
         assert {each.data.get("name", each.code) for each in findings} == EXPECTED[release]
-        for name, edits in relinking.edits(framework, toolkit, [61], blobs, {}).items():
+        planned = relinking.edits(framework, toolkit, [61], blobs, {})
+        for name, edits in planned.items():
             edited = MemberPlan(name, blobs[name], tuple(edits)).edited()  # Fails if two overlap.
             if name.endswith(".py"):
                 ast.parse(b"".join(chunks(edited)))
+        # This steering has no finding, and would be left out in silence if it did not match.
+        loss = "torch/nn/modules/linear_cross_entropy_options.py"
+        assert (loss in planned) is (loss in wheel.members)
         # The header that gives the kernels for lists of tensors 32 KB of parameters.
         header = wheel.read("torch/include/ATen/native/cuda/MultiTensorApply.cuh")
         assert (b"CUDART_VERSION >= 13000" in header) is (EXPECTED[release] >= LISTS)
