@@ -1,6 +1,7 @@
 """Times wheelpatch beside `wheel unpack` plus `wheel pack`, which patch nothing.
 
-    python -m tools.benchmark [wheels [NAME...] | commands | scaling | huge] [--beside DIR]
+    python -m tools.benchmark [wheels [NAME...] | commands | scaling | huge | plans [NAME...]]
+                              [--beside DIR]
 
 It prints the tables of docs/internals/performance.md, and each round's seconds to standard error.
 Memory is the peak of the largest single process. DIR is a checkout of another commit. Its runs and
@@ -9,18 +10,22 @@ the baseline's alternate with this one's, because a shared machine changes its s
 
 import argparse
 import compileall
+import json
 import os
 import random
 import subprocess
 import sys
 import tempfile
 import time
+import venv
 import zipfile
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from tests.helpers import builders, corpus
 from tests.simcard.fatbins import PTX, entry, fatbin
+from wheelpatch.catalogue import families
 
 ROWS = {
     "tf-1.11": ["3.0"],
@@ -34,6 +39,7 @@ ROWS = {
 }
 # `wheel unpack` refuses these. Plain extraction, which hashes nothing, stands in for it.
 WRONG_RECORD = {"nnabla-116"}
+PLAN_CARDS = ("8.6", "6.1", "3.0")
 MB = 1 << 20
 
 
@@ -199,8 +205,42 @@ def huge(timer):
         row(name, *times, f"{memory} MB")
 
 
+def plan(command, variables):
+    """Wall seconds, CPU seconds, and what the command printed."""
+    start, before = time.perf_counter(), os.times()
+    done = subprocess.run(command, capture_output=True, text=True, env=variables, check=False)
+    assert done.returncode in (0, 3), done.stdout + done.stderr
+    return time.perf_counter() - start, sum(os.times()[2:4]) - sum(before[2:4]), done.stdout
+
+
+def plans(timer, *names):
+    """`install --dry-run` into an empty environment. A first run warms the caches."""
+
+    def median(variables, *words):
+        command = [sys.executable, "-m", "wheelpatch", *words]
+        runs = [plan(command, variables) for _ in range(timer.runs + 1)]
+        return sorted(runs[1:])[timer.runs // 2]
+
+    heading("Package", "`--cc`", "Installer", "Answer", "Time", "CPU time", "Over `--help`'s")
+    # Only the installer that the environment is meant to have may name an index.
+    without_pip = {name: text for name, text in os.environ.items() if not name.startswith("PIP_")}
+    for_uv = {"UV_DEFAULT_INDEX": "https://pypi.org/simple", **without_pip}
+    for installer, variables in (("pip", os.environ), ("uv", for_uv)):
+        with tempfile.TemporaryDirectory() as work:
+            venv.create(work, with_pip=installer == "pip")
+            base = median(variables, "--help")[1]
+            catalogued = sorted(path.stem for path in families.DATA.glob("*.jsonl"))
+            for name, card in product(names or catalogued, PLAN_CARDS):
+                words = ["install", name, "--cc", card, "--dry-run", "--json", "--python", work]
+                seconds, cpu, output = median(variables, *words)
+                answer = "refusal" if "error" in json.loads(output) else "plan"
+                answer += ", after a download" * ("had to be downloaded" in output)
+                times = f"{seconds:.1f} s", f"{cpu:.1f} s", f"{cpu / base:.1f}"
+                row(name, card, installer, answer, *times)
+
+
 def main():
-    parts = {part.__name__: part for part in (wheels, commands, scaling, huge)}
+    parts = {part.__name__: part for part in (wheels, commands, scaling, huge, plans)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

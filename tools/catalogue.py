@@ -17,11 +17,10 @@ from itertools import zip_longest
 
 from packaging.requirements import Requirement
 
-from tests.helpers.measuring import listed, measure, save
+from tests.helpers.measuring import listed, measure, other_packages, save
 from wheelpatch.catalogue.families import (
     families,
     family_of,
-    other_packages,
     releases,
 )
 from wheelpatch.errors import WheelpatchError

@@ -21,8 +21,8 @@ from wheelpatch.catalogue.families import (
     Release,
     family_of,
     minor_of,
-    other_packages,
     releases,
+    table,
 )
 from wheelpatch.cuda.requirements import parse_requirement
 from wheelpatch.facts.inventory import NoGpuCodeError, take_inventory
@@ -80,6 +80,11 @@ def python_of(file):
 
 def cached(file):
     return corpus.CACHE / "wheels" / file["filename"]
+
+
+def other_packages():
+    """The distributions that are catalogued in a few releases: the newest, and those given."""
+    return {row["name"]: row.get("earlier", []) for row in table("frameworks")["package"]}
 
 
 def listed(name, index):

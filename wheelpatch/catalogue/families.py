@@ -96,11 +96,6 @@ def family_of(name: str) -> Family | None:
     return next((each for each in families() if name in (*each.names, *each.companions)), None)
 
 
-def other_packages() -> dict[str, list[str]]:
-    """The distributions that are catalogued in a few releases: the newest, and those given."""
-    return {row["name"]: row.get("earlier", []) for row in table("frameworks")["package"]}
-
-
 def rivals_of(name: str) -> list[str]:
     """The other distributions that install the same files."""
     rows = table("frameworks")["rivals"]

@@ -127,8 +127,10 @@ class InstallPlanner:
         waiting, supplied, demands = list(order), [], list[tuple[str, Requirement]]()
         while family := next((f for f in waiting if _is_wanted(f, asked, plan.lock)), None):
             waiting.remove(family)
-            search = self._search(family, asked, question, plan.lock, demands, family in loose)
-            choice = self._choose(search, holds, plan)
+            neighbours = self._neighbours(family, asked, plan.lock, demands)
+            told = plan.lock, question, self.survey, self.allow_partial, neighbours, holds
+            search = Search(family, asked.get(family, {}), *told)
+            choice = self._choose(search.unpinned() if family in loose else search, plan)
             question, plan.lock, name = choice.question, choice.lock, choice.build.name
             supplied += [name] * bool(choice.libraries)
             brought = _pinned(plan, [*filter(is_nvidia_name, plan.lock)])
@@ -182,37 +184,22 @@ class InstallPlanner:
                     merged.name, merged.url = each.name, each.url
         return asked
 
-    def _search(
-        self,
-        family: Family,
-        asked: Asked,
-        base: Question,
-        seen: Lock,
-        demands: Sequence[tuple[str, Requirement]],
-        loose: bool,
-    ) -> Search:
+    def _neighbours(
+        self, family: Family, asked: Asked, seen: Lock, demands: Sequence[tuple[str, Requirement]]
+    ) -> Machine:
         """`demands` are what the frameworks that are chosen already need of NVIDIA's libraries."""
         survey, own = self.survey, {*family.names, *family.companions}
         coming = {*seen, *own, *(name for each in asked.values() for name in each)}
         outside = [n for n in survey.contents if n not in coming and not is_nvidia_name(n)]
         theirs = [pair for pair in survey.contents.demands(outside) if is_nvidia_name(pair[1].name)]
         site = self.installer.machine.site
-        neighbours = Machine(site=site.packages if site else None, demands=(*demands, *theirs))
-        search = Search(
-            family, asked.get(family, {}), seen, base, survey, self.allow_partial, neighbours
-        )
-        if not loose:
-            return search
-        free = {
-            name: Requirement(f"{name}[{','.join(e.extras)}]") for name, e in search.asked.items()
-        }
-        return replace(search, asked=free, near=search.pinned_at)
+        return Machine(site=site.packages if site else None, demands=(*demands, *theirs))
 
-    def _choose(self, search: Search, holds: tuple[str, ...], plan: InstallPlan) -> Choice:
+    def _choose(self, search: Search, plan: InstallPlan) -> Choice:
         contents, family = self.survey.contents, search.family
         outside = [name for name in contents if name not in plan.lock and not family_of(name)]
         theirs = [bare(each) for _, each in contents.demands(outside) if each.name in family.names]
-        if not (choice := search.choose((*holds, *theirs))):
+        if not (choice := search.choose(theirs)):
             raise _StuckError(search)
         plan.judgements |= choice.judgements
         plan.frameworks.add(choice.build.name)

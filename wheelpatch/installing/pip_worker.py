@@ -6,28 +6,34 @@ index in silence and from downloading what a plan does not need, and tell what i
 rest on pip's internals, so wheelpatch depends on one series of its releases.
 """
 
+import gc
 import hashlib
 import json
 import os
+import re
 import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from importlib import import_module, machinery, util
 from pathlib import Path
+from threading import current_thread, main_thread
 from typing import Any
 
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", ".rs", ".f", ".f90", ".pyx", ".go")
-_THREADS = 8
+_YOUNG_OBJECTS = 50_000  # Pages make many objects that stay, and collecting looks at them all.
+_TAGS = re.compile(r"-([\w.]+-[\w.]+-[\w.]+)\.whl(#sha256=\w+)?$")
 
 job: dict[str, Any] = {}
 remembered: dict[str, Any] = {}
 pure: set[str] = set()
+ahead: dict[str, Future[Any]] = {}
+threads = ThreadPoolExecutor(8)
 
 
 def tell(**fields: object) -> None:
-    print(f"\n{json.dumps({'wheelpatch': fields})}", flush=True)
+    print(f"\n{json.dumps({'wheelpatch': fields})}\n", end="", flush=True)
 
 
 def pips(module: str) -> Any:
@@ -42,7 +48,7 @@ def hook(owner: Any, name: str, function: Callable[..., Any]) -> None:
 
 def recall(kind: str, link: Any, find: Callable[[], str | None]) -> str | None:
     """A fact about a file. If the index gives the file's hash, the fact outlasts this run."""
-    key = hashlib.sha256(f"{kind} {link.url}".encode()).hexdigest()
+    key = hashlib.sha256(f"{kind} {link.url} {link.hash}".encode()).hexdigest()
     path = Path(job["cache"], key)
     with suppress(OSError):
         return remembered.get(key) or path.read_text("utf-8")
@@ -69,11 +75,60 @@ def options(original: Any, command: Any, words: list[str]) -> Any:
 
 
 def page(original: Any, collector: Any, link: Any, *values: Any, **named: Any) -> Any:
-    """Read and parse each page once."""
+    """A page of links serves every project, and is read once."""
+    if not link.cache_link_parsing:
+        return original(collector, link, *values, **named)
     if link.url not in remembered:
-        link.cache_link_parsing = True
         remembered[link.url] = original(collector, link, *values, **named)
     return remembered[link.url]
+
+
+def candidates(original: Any, finder: Any, name: str) -> Any:
+    """A project's files are looked for once, unless the places or the formats change."""
+    if (coming := ahead.get(name)) and current_thread() is main_thread() and not coming.cancel():
+        coming.result()
+    remembered.setdefault("tags", finder.target_python.get_unsorted_tags())
+    formats = sorted(finder.format_control.get_allowed_formats(name))
+    key = f"{name} {formats} {finder.search_scope} {finder._locked_links.get(name)}"
+    if key not in remembered:
+        remembered[key] = original(finder, name), set(finder._requires_python_skipped)
+    finder._requires_python_skipped |= remembered[key][1]  # pip names them if nothing fits.
+    return remembered[key][0]
+
+
+def dependencies(original: Any, provider: Any, candidate: Any) -> Any:
+    """pip reads one page after another, so threads begin with those that it is about to need.
+
+    No index is asked for a project that is installed, or that comes from an address.
+    """
+    factory, base = provider._factory, getattr(candidate, "base", candidate)
+    if hasattr(base, "dist") and not provider._ignore_dependencies:
+        made = (
+            *factory._link_candidate_cache.values(),
+            *factory._editable_candidate_cache.values(),
+        )
+        known = {*ahead, *factory._installed_dists, *(each.name for each in made)}
+        known |= {name for name, each in provider.constraints.items() if each.links}
+        for each in base.dist.iter_dependencies(getattr(candidate, "extras", ())):
+            name = import_module("pip._vendor.packaging.utils").canonicalize_name(each.name)
+            if name not in known and not each.url:
+                ahead[name] = threads.submit(factory._finder.find_all_candidates, name)
+            known.add(name)
+    return original(provider, candidate)
+
+
+def link_to_file(original: Any, file: dict[str, Any], *values: Any, **named: Any) -> Any:
+    """Most files on a page are wheels for other machines, which pip is slow to find out."""
+    found = _TAGS.search(file.get("url") or file.get("href") or "")
+    return None if found and is_foreign(found[1]) else original(file, *values, **named)
+
+
+@cache
+def is_foreign(tags: str) -> bool:
+    with suppress(ValueError):
+        parsed = import_module("pip._vendor.packaging.tags").parse_tag(tags)
+        return bool(parsed.isdisjoint(remembered["tags"]))
+    return False
 
 
 def unread_page(_: Any, link: Any, reason: Any, meth: object = None) -> None:
@@ -103,7 +158,11 @@ def metadata(original: Any, preparer: Any, requirement: Any) -> Any:
     if job["task"] == "look-up":
         version = pips("models.wheel").Wheel(link.filename).version
         text = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-    return text and pips("metadata").get_metadata_distribution(text.encode(), link.filename, name)
+    if not text:
+        return None
+    # pip parses this again for each field that it reads, so the description is left out.
+    fields = text.partition("\n\n")[0]
+    return pips("metadata").get_metadata_distribution(f"{fields}\n".encode(), link.filename, name)
 
 
 def download(original: Any, downloader: Any, link: Any, folder: str) -> Any:
@@ -149,9 +208,11 @@ def resolve(original: Any, resolver: Any, *values: Any, **named: Any) -> Any:
     except errors.HashError as error:
         job["failure"] = "hash" if isinstance(error, errors.HashMismatch) else "unsatisfiable"
         raise
+    finally:
+        wait([each for each in ahead.values() if not each.cancel()])
+        ahead.clear()
     if job["task"] != "fetch":
-        with ThreadPoolExecutor(_THREADS) as pool:
-            rows = list(pool.map(partial(describe, preparer._session), result.all_requirements))
+        rows = list(threads.map(partial(describe, preparer._session), result.all_requirements))
         chosen = resolver._result.mapping
         tell(rows=rows, names=[name for name in chosen if name[0].isalnum() and "[" not in name])
     return result
@@ -185,6 +246,10 @@ def install_hooks() -> None:
     collector, preparing = pips("index.collector"), pips("operations.prepare")
     hook(pips("cli.base_command").Command, "parse_args", options)
     hook(collector.LinkCollector, "fetch_response", page)
+    hook(pips("index.package_finder").PackageFinder, "find_all_candidates", candidates)
+    hook(pips("resolution.resolvelib.provider").PipProvider, "get_dependencies", dependencies)
+    hook(pips("models.link").Link, "from_json", link_to_file)
+    hook(pips("models.link").Link, "from_element", link_to_file)
     hook(collector, "_handle_get_simple_fail", unread_page)
     hook(preparing.RequirementPreparer, "_fetch_metadata_only", metadata)
     hook(preparing, "_get_prepared_distribution", prepare)
@@ -218,6 +283,7 @@ def tell_settings() -> int:
 
 def main(pip_folder: str, prefix: str) -> None:
     """`pip_folder` holds the package pip, and `prefix` the environment's own file of settings."""
+    gc.set_threshold(_YOUNG_OBJECTS)
     spec: Any = machinery.PathFinder.find_spec("pip", [pip_folder])
     sys.modules["pip"] = util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["pip"])

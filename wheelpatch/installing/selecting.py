@@ -1,10 +1,11 @@
 """Finds the release of one framework to install, by trying its builds in order on the resolver."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 from itertools import product
+from operator import and_
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -12,8 +13,10 @@ from packaging.version import Version
 
 from wheelpatch.catalogue.families import Family, admits, companion_range, minor_of, pytorch_index
 from wheelpatch.cuda.data import show_version
+from wheelpatch.cuda.requirements import satisfiable
 from wheelpatch.facts.surroundings import Machine
 from wheelpatch.findings import Advice
+from wheelpatch.installing.contents import parsed
 from wheelpatch.installing.install_plan import has_rival_libraries
 from wheelpatch.installing.resolving import (
     Installer,
@@ -72,6 +75,8 @@ class Search:
     survey: Survey
     allow_partial: bool
     neighbours: Machine
+    holds: tuple[str, ...]
+    """Pins that keep the other packages that were asked for at their newest releases."""
     near: tuple[int, ...] | None = None
     published: list[Candidate] = field(default_factory=list)
     looked: dict[Candidate, tuple[Locked, Judgement] | None] = field(default_factory=dict)
@@ -80,8 +85,9 @@ class Search:
     without_index: str = ""
     """Why PyTorch's own index was passed over, if a build there would have been tried."""
 
-    def choose(self, holds: tuple[str, ...]) -> Choice | None:
-        """`holds` are constraints that keep other packages as they are, if any release allows."""
+    def choose(self, spared: Sequence[str]) -> Choice | None:
+        """`spared` are the bounds of installed packages. They give way with the `holds`."""
+        holds = (*self.holds, *spared)
         routes = [Route.PATCHED, Route.LIFTED, *[Route.PARTIAL] * self.allow_partial]
         drivers = dict.fromkeys([self.survey.machine.driver, None])
         tried = set()
@@ -94,11 +100,25 @@ class Search:
                     candidate.expected, route, driver
                 ):
                     continue
-                if (found := self._look(candidate)) and _may_do(found[1], route, driver):
+                bound = self._bound(candidate.name, held)
+                asked = Requirement(candidate.requirement or candidate.name).specifier
+                found = self._look(candidate) if not bound or satisfiable(asked & bound) else None
+                if (
+                    found
+                    and bound.contains(found[0].version, True)
+                    and _may_do(found[1], route, driver)
+                ):
                     tried.add((candidate, held, aside))
                     if choice := self._complete(candidate, *found, held, aside):
                         return choice
         return None
+
+    def unpinned(self) -> "Search":
+        """The search for the nearest release, without the user's bounds."""
+        free = {
+            name: Requirement(f"{name}[{','.join(e.extras)}]") for name, e in self.asked.items()
+        }
+        return replace(self, asked=free, near=self.pinned_at)
 
     @property
     def installer(self) -> Installer:
@@ -144,6 +164,18 @@ class Search:
                     or admits(specifier, Version(ranges[each.minor][2:-2]).release, each.label)
                 ]
         return found
+
+    @cached_property
+    def _demands(self) -> list[Requirement]:
+        """What the packages of `holds` require. A line that `seen` does not meet is overridden."""
+        builds = filter(None, (self.seen.get(each.name) for each in parsed(self.holds)))
+        found = parsed(line for each in builds for line in self.survey.requires(each))
+        return [e for e in found if _meets(self.seen, e) and self.installer.machine.needs(e)]
+
+    def _bound(self, name: str, held: tuple[str, ...]) -> SpecifierSet:
+        """The releases that are worth a resolution while other packages are held."""
+        bounds = (each.specifier for each in self._demands if held and each.name == name)
+        return reduce(and_, bounds, SpecifierSet())
 
     def _candidates(self) -> Iterator[Candidate]:
         wanted, contents = self.wanted, self.survey.contents
@@ -262,18 +294,32 @@ class Search:
             libraries = next((e.requirements for e in spared if e.code == step.code), ())
             listed = ",".join(sorted({*(() if apart else extras), *self.wanted.extras}))
             asking = question.asking(f"{build.name}[{listed}]", *libraries)
-            for companions in self._companions(build, candidate.label or self._own_label(build)):
+            label = candidate.label or self._own_label(build)
+            for companions in self._companions(build, label, held):
                 whole, judgements = asking, {build.name: judgement}
                 for each in companions:
                     found = survey.catalogued(each)
                     judgements |= {each.name: found} if found else {}
                     whole = pinned(whole, each, found)
                     whole = whole.asking(str(self.asked.get(each.name, each.name)))
-                if lock := self._resolved(whole, held):
+                if lock := self._resolved(whole, judgements, held):
                     return Choice(build, judgements, whole, lock, pins, libraries, steps + apart)
         return None
 
-    def _resolved(self, question: Question, held: tuple[str, ...]) -> Lock | None:
+    def _resolved(
+        self, question: Question, judgements: Mapping[str, Judgement], held: tuple[str, ...]
+    ) -> Lock | None:
+        """The installer takes seconds over a large plan, so it is not asked what is known."""
+        builds = {name: build for name, (build, _) in question.pins.items()}
+        added = parsed({*question.requirements} - {*self.base.requirements})
+        limits = parsed({*question.constraints, *held} - {*self.base.constraints})
+        if (
+            builds.items() <= self.seen.items()
+            and all(each.requires in (None, each.facts.requires) for each in judgements.values())
+            and all(_meets(self.seen, each) and not each.extras for each in added)
+            and all(_meets(self.seen, each) for each in limits if each.name in self.seen)
+        ):
+            return dict(self.seen)
         try:
             lock = self.installer.resolve(question.within(*held))
         except UnsatisfiableError as error:
@@ -294,11 +340,15 @@ class Search:
         label = build.version.local or ""
         return label if not build.address and label in {e.label for e in self.options} else ""
 
-    def _companions(self, framework: Locked, label: str) -> Iterator[list[Locked]]:
+    def _companions(
+        self, framework: Locked, label: str, held: tuple[str, ...]
+    ) -> Iterator[list[Locked]]:
         """The newest that go with it, then older ones: each may insist on one patch release."""
         present = {*self.asked, *self.seen, *self.survey.contents}
         rows = [
-            self._companion(n, framework, label) for n in self.family.companions if n in present
+            self._companion(name, framework, label, self._bound(name, held))
+            for name in self.family.companions
+            if name in present
         ]
         latest = [next(row, None) for row in rows]
         while all(latest):
@@ -308,12 +358,14 @@ class Search:
                 return
             latest = [new or old for new, old in zip(older, latest, strict=True)]
 
-    def _companion(self, name: str, framework: Locked, label: str) -> Iterator[Locked]:
+    def _companion(
+        self, name: str, framework: Locked, label: str, bound: SpecifierSet
+    ) -> Iterator[Locked]:
         asked, survey = self.asked.get(name) or Requirement(name), self.survey
         if asked.url:
             yield self.installer.newest(f"{name} @ {asked.url}")
             return
-        specifier = asked.specifier & companion_range(name, framework.version)
+        specifier = asked.specifier & bound & companion_range(name, framework.version)
         held = survey.contents.get(name)
         if held and held.version.local == framework.version.local and held.version in specifier:
             judgement = with_gpu_code(survey.installed(name))
@@ -328,6 +380,11 @@ def pinned(question: Question, build: Locked, judgement: Judgement | None) -> Qu
     """Tell the installer which build it is to be, and what that requires once it is patched."""
     requires = judgement.requires if judgement and not judgement.facts.absence else None
     return question.pinning(build, requires)
+
+
+def _meets(lock: Lock, wanted: Requirement) -> bool:
+    build = lock.get(wanted.name)
+    return bool(build and not wanted.url and wanted.specifier.contains(build.version, True))
 
 
 def _may_do(judgement: Judgement | None, route: Route, driver: int | None) -> bool:

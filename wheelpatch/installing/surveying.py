@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -80,6 +81,13 @@ class Survey:
             return with_gpu_code(self.known[key_of(build)])
         release = find_release(build.name, build.version, self.platform)
         return self.judged(release.facts) if release and release.saved else None
+
+    def requires(self, build: Locked) -> Sequence[str]:
+        """A build's Requires-Dist lines, as far as they are known without asking."""
+        if not build.address:
+            return self.contents[build.name].requires
+        release = find_release(build.name, build.version, self.platform)
+        return build.requires or (release.facts.requires if release else ())
 
     def inspected(self, build: Locked) -> Judgement:
         """Download a wheel and read it, unless an earlier run has."""
