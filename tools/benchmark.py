@@ -214,21 +214,24 @@ def plan(command, variables):
 
 
 def plans(timer, *names):
-    """`install --dry-run` into an empty environment. A first run warms the caches."""
+    """`install --dry-run` into an empty environment. A first run warms the caches.
+
+    The baseline is the plan for six, which requires nothing and has no GPU code.
+    """
 
     def median(variables, *words):
         command = [sys.executable, "-m", "wheelpatch", *words]
         runs = [plan(command, variables) for _ in range(timer.runs + 1)]
         return sorted(runs[1:])[timer.runs // 2]
 
-    heading("Package", "`--cc`", "Installer", "Answer", "Time", "CPU time", "Over `--help`'s")
+    heading("Package", "`--cc`", "Installer", "Answer", "Time", "CPU time", "Over the baseline's")
     # Only the installer that the environment is meant to have may name an index.
     without_pip = {name: text for name, text in os.environ.items() if not name.startswith("PIP_")}
     for_uv = {"UV_DEFAULT_INDEX": "https://pypi.org/simple", **without_pip}
     for installer, variables in (("pip", os.environ), ("uv", for_uv)):
         with tempfile.TemporaryDirectory() as work:
             venv.create(work, with_pip=installer == "pip")
-            base = median(variables, "--help")[1]
+            base = median(variables, "install", "six", "--cc=8.6", "--dry-run", "--python", work)[1]
             catalogued = sorted(path.stem for path in families.DATA.glob("*.jsonl"))
             for name, card in product(names or catalogued, PLAN_CARDS):
                 words = ["install", name, "--cc", card, "--dry-run", "--json", "--python", work]

@@ -86,7 +86,13 @@ class Demo:
     """A CUDA 13 wheel with PTX for 7.5, which calls cuBLAS and cuSPARSE."""
 
     def __init__(
-        self, folder, call="cublasCreate_v2", signature=SIGNATURE, loader=LOADER, cudnn=False
+        self,
+        folder,
+        call="cublasCreate_v2",
+        signature=SIGNATURE,
+        loader=LOADER,
+        cudnn=False,
+        library="libdemo.so",
     ):
         self.folder = folder
         add_libraries(folder / "build", CUDA_13 | CUDNN_13, 13)
@@ -97,9 +103,10 @@ class Demo:
         requires = REQUIRES + ["nvidia-cudnn-cu13==9.28.1.4"] * cudnn
         path = "-Wl,--no-as-needed,--disable-new-dtags,-rpath,$ORIGIN/../nvidia/cu13/lib"
         path += ":$ORIGIN/../nvidia/cudnn/lib"
-        library = elf_library(source, path, "-x", "none", *linked)
-        library += bytes(-len(library) % 8) + fatbins.fatbin(fatbins.ptx(75))
-        files = {"demo/libdemo.so": library, "demo/__init__.py": loader.encode()}
+        code = elf_library(source, f"{path},-soname,{library}", "-x", "none", *linked)
+        code += bytes(-len(code) % 8) + fatbins.fatbin(fatbins.ptx(75))
+        loader = loader.replace("libdemo.so", library)
+        files = {f"demo/{library}": code, "demo/__init__.py": loader.encode()}
         members = builders.wheel_members(files)
         members[METADATA] += "".join(f"Requires-Dist: {line}\n" for line in requires).encode()
         members[RECORD] = (

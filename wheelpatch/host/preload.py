@@ -6,7 +6,7 @@ is an error here; the loader itself reports any other.
 """
 
 
-# Added by wheelpatch: load CUDA {release}'s libraries, which hold code for older cards.
+# Added by wheelpatch: load CUDA %RELEASE%'s libraries, which hold code for older cards.
 def _wheelpatch_load_libraries() -> None:
     import ctypes
     import os
@@ -17,11 +17,11 @@ def _wheelpatch_load_libraries() -> None:
         return next(filter(os.path.exists, paths), "")
 
     for library in [
-        "{paths}",
+        "%PATHS%",
     ]:
         if path := find(library):
             ctypes.CDLL(os.path.abspath(path))
-        elif find(os.path.join("{originals}", os.path.basename(library))):
+        elif find(os.path.join("%ORIGINALS%", os.path.basename(library))):
             raise ImportError(
                 library + " is not installed. This package was patched to use it, and would load "
                 "a newer CUDA's library of the same name, which lacks the card. "

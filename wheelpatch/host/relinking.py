@@ -3,6 +3,7 @@
 docs/internals/pytorch.md explains both. The cards given are those that the stock wheel lacks.
 """
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,7 +14,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from wheelpatch.cuda.cards import dotted
-from wheelpatch.cuda.data import Version, show_version
+from wheelpatch.cuda.data import Version, load, show_version
 from wheelpatch.cuda.limits import limits_for
 from wheelpatch.cuda.replacements import (
     Replacement,
@@ -28,6 +29,7 @@ from wheelpatch.findings import Advice
 from wheelpatch.formats.blob import Blob, BytesBlob, FileBlob
 from wheelpatch.formats.linkage import Linkage, linkage_of
 from wheelpatch.host.steering import MismatchError, changed
+from wheelpatch.patching.manifest import MANIFEST
 from wheelpatch.patching.plan import EditKind, PlannedEdit
 from wheelpatch.signatures import Framework
 from wheelpatch.signatures.model import Relink, Scope, Steering, TextChange, member_matches
@@ -196,12 +198,25 @@ def _relinked(relink: Relink, toolkit: Toolkit, blobs: Mapping[str, Blob]) -> _E
         return
     if not relink.loader:
         raise MismatchError(f"it uses {rows[-1].linked}, and its signature names no loader")
-    code = added_code(Path(__file__).with_name("preload.py").read_text(encoding="utf-8"))
     paths = '",\n        "'.join(row.path for row in rows)
-    code = code.format(release=release, paths=paths, originals=table.folder)
+    code = _added("preload.py", RELEASE=release, PATHS=paths, ORIGINALS=table.folder)
+    own = (name.rpartition("/")[2] for name in blobs if member_matches(relink.members, name))
+    code += "\n\n" + _added(
+        "neighbours.py",
+        OWN=" ".join(sorted(name for name in own if re.fullmatch(r"[\w.+-]+", name, re.ASCII))),
+        REPLACED=" ".join(row.linked for row in table.libraries if row.linked != row.becomes),
+        MANIFEST=MANIFEST,
+        NVIDIA="|".join(load("libraries")["library"]),
+    )
     preload = TextChange(relink.before, code + "\n\n", True)
     label = EditKind.LINKING, f"load CUDA {release}'s libraries first"
     yield from changed(blobs, relink.loader, preload, 1, label)
+
+
+def _added(file: str, **words: str) -> str:
+    """The code of a file beside this one, with each %WORD% filled in."""
+    code = added_code(Path(__file__).with_name(file).read_text(encoding="utf-8"))
+    return re.sub(r"%([A-Z]+)%", lambda found: words[found[1]], code)
 
 
 def _require_loaded_by_pytorch(rows: Sequence[Replacement], toolkit: Toolkit) -> None:
