@@ -107,7 +107,14 @@ def test_a_patched_package_keeps_its_library_for_newer_cards(tmp_path, site):
     files = {name: data for name, data in members.items() if name.startswith("extension/")}
     files["extension/common.so"] = with_kernels(elf_library("int common;"), 75)
     wheel = made_up(tmp_path / "more", "extension", "1.0", files=files, tag="py3-none-linux_x86_64")
-    done = builders.run("apply", wheel, "--cc", "6.1", "--allow-partial", "-o", tmp_path / "out")
+    (tmp_path / "extension.toml").write_text(
+        'format = 1\nname = "Extension"\ndistributions = ["extension"]\n[[part]]\nname = "Hopper"\n'
+        'members = ["extension/ops.so"]\nrole = "generation"\nreason = "Only Hopper uses it."\n[[relink]]\n'
+    )
+    done = builders.run(
+        "apply", wheel, "--cc=6.1", "--signatures", tmp_path, "-o", tmp_path / "out"
+    )
+    assert done.status == 0, done.out + done.err
     [patched] = tmp_path.glob("out/*.whl")
     assert builders.members_of(patched)["extension/ops.so"] == files["extension/ops.so"], done.out
     assert load(site, patched).stdout.split() == ["1212", "loaded"]

@@ -4,6 +4,7 @@ They continue the numbers of tests/verdict/test_reported_cases.py.
 """
 
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -59,12 +60,32 @@ def test_35_a_later_release_goes_before_a_second_cudnn(two_cudnns, place):
     assert wanted.items() <= place.versions().items()
 
 
+def cudnn_of(place, framework):
+    """The files of cuDNN that a process has once the framework's library is loaded."""
+    program = (
+        f"import ctypes, {framework}; ctypes.CDLL({framework}.__path__[0] + '/_core.so'); "
+        "print(open('/proc/self/maps').read())"
+    )
+    maps = subprocess.check_output([place.python, "-c", program], text=True)
+    return set(re.findall(r"site-packages/(\S*libcudnn\S*)", maps))
+
+
+@BOTH
 @pytest.mark.parametrize("also", [[], ["torch"]])
 def test_35_where_that_is_ruled_out_cudnn_8_goes_beside_9(two_cudnns, place, also):
-    plan = place.plan("ctranslate2==4.4.0", *also, "--cc", "T4")
-    assert all(each["action"] in ("keep", "install") for each in plan["packages"].values())
-    assert "--target" in plan["advice"][0]["command"]
-    assert "nvidia-cudnn-cu12" in plan["advice"][0]["command"]
+    before = place.versions()
+    done = installed(place, "ctranslate2==4.4.0", *also, "--cc", "T4")
+    assert "--target" not in done.out and not world.pip_check(place)
+    assert before.items() < place.versions().items()
+    own = "nvidia-for-ctranslate2/nvidia/cudnn/lib"
+    assert cudnn_of(place, "ctranslate2") == {f"{own}/{n}" for n in world.cudnn_files("8.9.7.29")}
+    assert cudnn_of(place, "torch") == {"nvidia/cudnn/lib/libcudnn.so.9"}
+    assert builders.run("verify", "--cc", "T4", "--python", place.folder).status == 0
+    assert place.plan("ctranslate2==4.4.0", "--cc", "T4")["status"] == "unchanged"
+    assert place.plan("--cc", "T4")["status"] == "unchanged"
+
+    installed(place, "ctranslate2>=4.5", "--cc", "T4")
+    assert not list(place.site.glob("nvidia*for*"))
 
 
 def test_48_repair_puts_back_a_gpu_build_that_the_cpu_build_overwrote(index, catalogue, place):

@@ -124,6 +124,16 @@ def test_35_a_framework_keeps_the_cudnn_that_it_loads_without_requiring(
     assert ask("doctor", place, "T4")[0] == 0
 
 
+@pytest.mark.parametrize("there", [None, "8.9.7.29", "9.10.2.21"])
+def test_35_two_packages_get_no_steps_that_undo_each_other(index, place, here, monkeypatch, there):
+    for name, cudnn in (("early", 8), ("late", 9)):
+        place.put(world.framework(here, name, "1.0", EVERY_CARD, cudnn, runpath=world.IN_WHEELS))
+    if there:
+        place.put(index.wheels[there])
+    world.follow(ask("doctor", place, "T4")[1]["advice"], monkeypatch)
+    assert ask("doctor", place, "T4")[0] == 0
+
+
 def test_35_no_release_is_advised_that_another_package_rules_out(place, here):
     place.put(
         world.framework(here, "torch", "2.16.0", (80, 120)),

@@ -24,6 +24,7 @@ from wheelpatch.installing.resolving import (
     UnsatisfiableError,
     foreign_source,
 )
+from wheelpatch.installing.second_cudnn import add_second_cudnn, idle_cudnns
 from wheelpatch.installing.selecting import Choice, Search, pinned
 from wheelpatch.installing.supplying import LOADER, LOADER_VERSION, loader_is_idle, loader_wheel
 from wheelpatch.installing.surveying import Survey
@@ -124,7 +125,7 @@ class InstallPlanner:
             )
         # A framework's release is chosen to suit the newest release of whatever needs it.
         holds = tuple(f"{each.name}=={first[each.name].version}" for each in others if not each.url)
-        waiting, supplied, demands = list(order), [], list[tuple[str, Requirement]]()
+        waiting, choices, demands = list(order), [], list[tuple[str, Requirement]]()
         while family := next((f for f in waiting if _is_wanted(f, asked, plan.lock)), None):
             waiting.remove(family)
             neighbours = self._neighbours(family, asked, plan.lock, demands)
@@ -132,7 +133,7 @@ class InstallPlanner:
             search = Search(family, asked.get(family, {}), *told)
             choice = self._choose(search.unpinned() if family in loose else search, plan)
             question, plan.lock, name = choice.question, choice.lock, choice.build.name
-            supplied += [name] * bool(choice.libraries)
+            choices.append(choice)
             brought = _pinned(plan, [*filter(is_nvidia_name, plan.lock)])
             needed = brought if family.brings_libraries else choice.libraries
             demands += ((name, each) for each in parsed(needed))
@@ -141,6 +142,12 @@ class InstallPlanner:
         self._replace_spoilt(plan)
         self._name_unread(plan)
         plan.asked, held = question.requirements, self.survey.contents
+        supplied = [
+            each.build.name
+            for each in choices
+            if add_second_cudnn(plan, each, self.survey) or each.libraries
+        ]
+        plan.removed += sorted(idle_cudnns(plan, self.survey))
         if supplied:
             self._add_loader(plan, supplied)
         elif LOADER in held and loader_is_idle({*held, *plan.lock} - {*plan.removed}):

@@ -24,29 +24,35 @@ FRAMEWORKS = {
         "cudart nvJitLink nvrtc cublasLt cublas cufft curand cusparse cusolver cudnn cudnn_*"
     ),
 }
+OWN_FOLDER = "nvidia-for-"  # With a distribution's name, the folder of libraries that only it gets.
 
 
-def _folders(*patterns: str) -> "list[str]":
+def _folders(within: str, *patterns: str) -> "list[str]":
     import glob
 
-    root = glob.escape(os.path.join(os.path.dirname(os.path.abspath(__file__)), "nvidia"))
+    root = os.path.join(glob.escape(os.path.dirname(os.path.abspath(__file__))), within, "nvidia")
     found = [path for pattern in patterns for path in glob.glob(os.path.join(root, pattern))]
     # CUDA 13 has one folder for all. Where a file name stands for both, 12's serves more cards.
     return sorted(found, key=lambda path: ("cu13" in path.split(os.sep)[-3:], path))
 
 
+def _files(within: str, stem: str) -> "dict[str, str]":
+    import glob
+
+    files: dict[str, str] = {}
+    for folder in _folders(within, "*/lib"):
+        for path in sorted(glob.glob(os.path.join(glob.escape(folder), f"lib{stem}.so.*"))):
+            files.setdefault(os.path.basename(path), path)
+    return files
+
+
 def _load(framework: str) -> None:
     """A library that is loaded by its path is what a later request for its name gets."""
     import ctypes
-    import glob
 
     own = [folder for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
     for stem in FRAMEWORKS[framework].split():
-        files: dict[str, str] = {}
-        for folder in _folders("*/lib"):
-            for path in sorted(glob.glob(os.path.join(glob.escape(folder), f"lib{stem}.so.*"))):
-                files.setdefault(os.path.basename(path), path)
-        for name, path in files.items():
+        for name, path in (_files(OWN_FOLDER + framework + "*", stem) or _files("", stem)).items():
             # The user's own copy goes first, and with it the parts that belong to that copy.
             whole = name.replace(name.partition(".")[0], "libcudnn") if "_" in stem else name
             if not any(os.path.exists(os.path.join(folder, whole)) for folder in own):
@@ -56,8 +62,9 @@ def _load(framework: str) -> None:
                     continue
 
 
-def _extend_search() -> None:
-    folders = _folders("*/bin", "*/bin/x86_64")
+def _extend_search(framework: str) -> None:
+    places = OWN_FOLDER + framework + "*", ""
+    folders = [each for within in places for each in _folders(within, "*/bin", "*/bin/x86_64")]
     os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", ""), *folders])
     for folder in folders:
         getattr(os, "add_dll_directory", id)(folder)  # From 3.8, extensions do not search PATH.
@@ -82,7 +89,7 @@ class _Hook:
 
             def load_and_run(module: "ModuleType") -> None:
                 if module.__name__ == name:
-                    _extend_search() if os.name == "nt" else _load(name)
+                    _extend_search(name) if os.name == "nt" else _load(name)
                 run(module)
 
             setattr(spec.loader, "exec_module", load_and_run)  # noqa: B010

@@ -28,6 +28,8 @@ class InstallPlan:
     frameworks: set[str] = field(default_factory=set)
     asked: tuple[str, ...] = ()
     """The requirements that came to the lock: the user's, and NVIDIA's libraries for the cards."""
+    made_from: Lock = field(default_factory=dict)
+    """For a second cuDNN, the download that its wheel is made from."""
     removed: list[str] = field(default_factory=list)
     reasons: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

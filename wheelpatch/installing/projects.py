@@ -25,7 +25,7 @@ from wheelpatch.installing.pyproject import WHEELS, ForPoetry, ForUv, Pyproject,
 from wheelpatch.installing.requests import Request
 from wheelpatch.installing.resolving import UNTOUCHED, Installer, Locked
 from wheelpatch.installing.staging import Stage
-from wheelpatch.installing.supplying import LOADER, loader_is_idle
+from wheelpatch.installing.supplying import LOADER, SECOND_CUDNN, loader_is_idle
 from wheelpatch.machine.python import default_environment_folder, prefix_of
 from wheelpatch.packages.wheel import Wheel
 from wheelpatch.patching import disk
@@ -230,7 +230,8 @@ class Project:
                     f"{_FILE} says where {name} comes from, and the plan would not keep to that.",
                     "Install the project's own release first, with uv sync or poetry install.",
                 )
-            if is_served or name == LOADER or (build.direct and build.address):
+            is_made_here = name == LOADER or name.startswith(SECOND_CUDNN)
+            if is_served or is_made_here or (build.direct and build.address):
                 named = f"{name}[{','.join(sorted(extras.get(name, ())))}]"
                 entry = self._entry(named, build, plan, former.get(name), document)
                 kept[name] = (

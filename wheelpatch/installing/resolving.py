@@ -18,9 +18,9 @@ from packaging.version import Version
 from wheelpatch.errors import CheckFailedError, InputError, WheelpatchError
 from wheelpatch.formats.blob import FileBlob, chunks
 from wheelpatch.installing.contents import Contents, parsed
+from wheelpatch.installing.own_wheels import write_wheel
 from wheelpatch.installing.programs import Secrets, Step, last_words, our_uv, run, ticking
 from wheelpatch.installing.requests import Request
-from wheelpatch.installing.small_wheels import write_small_wheel
 from wheelpatch.machine.python import Interpreter
 from wheelpatch.packages.scratch import require_space
 from wheelpatch.progress import Progress
@@ -267,7 +267,7 @@ class Installer(ABC):
     def _stand_in(self, build: Locked, requires: Sequence[str]) -> str:
         key = hashlib.sha256("\n".join(requires).encode()).hexdigest()[:16]
         (folder := self.scratch / "stand-ins" / key).mkdir(parents=True, exist_ok=True)
-        path = write_small_wheel(folder, build.name, build.version, {}, requires)
+        path = write_wheel(folder, build.name, build.version, {}, requires)
         # The user's own hash is checked when the real file is fetched.
         hashed = "--hash" in self.request.tails.get(build.name, "")
         return path.as_uri() + f" --hash=sha256:{hash_of(path)}" * hashed

@@ -26,7 +26,7 @@ from wheelpatch.installing.resolving import (
     UnreachableError,
     UnsatisfiableError,
 )
-from wheelpatch.installing.supplying import supplies
+from wheelpatch.installing.supplying import SECOND_CUDNN, supplies
 from wheelpatch.installing.surveying import Survey, key_of, with_gpu_code
 from wheelpatch.verdict.judge import options
 from wheelpatch.verdict.judgement import Judgement, Route
@@ -289,7 +289,8 @@ class Search:
             step = Advice("", code="nvidia-libraries", requirements=wanted)
             spared = sparing_neighbours([step], judgement.facts, self.neighbours)
             apart = tuple(each for each in spared if each.code != step.code)
-            if apart and not aside:
+            has_own = not build.address and SECOND_CUDNN + build.name in survey.contents
+            if apart and not (aside or has_own):
                 return None
             libraries = next((e.requirements for e in spared if e.code == step.code), ())
             listed = ",".join(sorted({*(() if apart else extras), *self.wanted.extras}))

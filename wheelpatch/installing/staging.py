@@ -8,6 +8,7 @@ from wheelpatch.errors import FormatError, about
 from wheelpatch.installing.explaining import cannot_serve
 from wheelpatch.installing.install_plan import InstallPlan
 from wheelpatch.installing.resolving import Locked
+from wheelpatch.installing.second_cudnn import write_second_cudnn
 from wheelpatch.installing.surveying import Key, Survey, key_of, open_fetched
 from wheelpatch.packages.wheel_paths import prefix_of_site
 from wheelpatch.patching.destinations import NewWheel
@@ -43,7 +44,12 @@ class Stage:
         """
         waiting = [e for e in plan.lock.values() if e.address and key_of(e) not in self.files]
         batch = [each for each in waiting if each.name in plan.judgements] or waiting
-        fetched = self.survey.installer.fetch(
+        installer = self.survey.installer
+        for each in (each for each in batch if each.name in plan.made_from):
+            [source] = installer.fetch([plan.made_from[each.name]]).values()
+            with installer.working(f"Making {each.name}"):
+                write_second_cudnn(each, source, installer.scratch)
+        fetched = installer.fetch(
             [each for each in batch if not (each.is_source and self._is_left_to_installer(each))]
         )
         learnt = [self._prepare(each, fetched.get(each.name), plan) for each in batch]

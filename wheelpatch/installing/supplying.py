@@ -11,15 +11,17 @@ from wheelpatch.catalogue.families import Family, family_of
 from wheelpatch.cuda.libraries import Library
 from wheelpatch.cuda.supplies import beyond_pip, library_requirements, library_steps
 from wheelpatch.findings import Advice
+from wheelpatch.formats.blob import BytesBlob
 from wheelpatch.installing.cuda_loader import FRAMEWORKS
+from wheelpatch.installing.own_wheels import write_wheel
 from wheelpatch.installing.resolving import Locked
-from wheelpatch.installing.small_wheels import write_small_wheel
 from wheelpatch.installing.surveying import Survey
 from wheelpatch.machine.python import conda_command, installer_of
 from wheelpatch.verdict.judgement import Judgement
 from wheelpatch.verdict.machine_findings import path_step
 
-LOADER, LOADER_VERSION = "wheelpatch-cuda-loader", Version("1.1")
+LOADER, LOADER_VERSION = "wheelpatch-cuda-loader", Version("1.2")
+SECOND_CUDNN = "nvidia-cudnn-for-"  # With a framework's name; see second_cudnn.py.
 _NO_WHEELS = (11, 0)  # None of NVIDIA's wheels for CUDA 11 has this release's libcusolver.so.10.
 
 
@@ -77,5 +79,6 @@ def loader_wheel(folder: Path) -> Locked:
     module = LOADER.replace("-", "_")
     source = Path(__file__).with_name("cuda_loader.py").read_text(encoding="utf-8")
     texts = {f"{module}.py": source, f"{module}.pth": f"import {module}\n"}
-    path = write_small_wheel(folder, LOADER, LOADER_VERSION, texts)
+    files = {member: BytesBlob(text.encode()) for member, text in texts.items()}
+    path = write_wheel(folder, LOADER, LOADER_VERSION, files)
     return Locked(LOADER, LOADER_VERSION, path.absolute().as_uri(), size=0)

@@ -20,6 +20,7 @@ _DEFAULT_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
 _WHEEL_FOLDERS = ("nvidia/*/lib", "nvidia/*/bin", "nvidia/*/bin/x86_64")
 # `wheelpatch install` adds this module, which loads the libraries in NVIDIA's wheels.
 _IMPORT_HOOK = "wheelpatch_cuda_loader.py"
+_OWN_FOLDER = "nvidia-for-"  # It looks there first, for the framework whose name follows.
 HOOKED = ("ctranslate2", "onnxruntime", "tensorflow")
 """The modules that it acts for."""
 _TOOLKIT_FOLDERS = (
@@ -118,7 +119,10 @@ class Loader:
         """The folders of CUDA 13's wheels come last: some of their files have the same names."""
         sites = self._environment.folders if self._environment else ()
         found = [path for site in sites for glob in _WHEEL_FOLDERS for path in site.glob(glob)]
-        return sorted(found, key=lambda path: ("cu13" in path.parts, path))
+        tops = {name.partition("/")[0] for name in self._members} & {*HOOKED}
+        globs = [f"{_OWN_FOLDER}{top}*/{glob}" for top in tops for glob in _WHEEL_FOLDERS]
+        own = [path for site in sites for glob in globs for path in site.glob(glob)]
+        return own + sorted(found, key=lambda path: ("cu13" in path.parts, path))
 
     @cached_property
     def _interpreter_rpath(self) -> tuple[Path, ...]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -24,6 +25,7 @@ from wheelpatch.targets.finder import (
     file_errors,
 )
 from wheelpatch.verdict.judgement import Judgement, deciding
+from wheelpatch.verdict.machine_findings import sparing_each_other
 
 Result = TypeVar("Result")
 
@@ -267,13 +269,17 @@ def overall(
     deciders = [
         each for each in deciders if not (each.facts.absence and each.having("not-checked"))
     ]
-    steps: dict[StrPath | None, list[Advice]] = {}
+    steps: dict[StrPath | None, list[tuple[Judgement, Iterable[Advice]]]] = {}
     for python, judgement, own in sorted(
         judged, key=lambda each: (each[1].optional, -each[1].verdict.severity)
     ):
         if judgement in deciders or not (judgement.optional and judgement.facts.absence):
-            steps.setdefault(python, []).extend(own)
-    merged = [step for python in steps for step in Audience(python, folders).steps(steps[python])]
+            steps.setdefault(python, []).append((judgement, own))
+    merged = [
+        step
+        for python, own in steps.items()
+        for step in Audience(python, folders).steps(chain(*sparing_each_other(own)))
+    ]
     return Overall(
         worst(each.verdict for each in deciders) if deciders else None,
         ranked(finding for each in deciders for finding in each.findings),

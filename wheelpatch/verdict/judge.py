@@ -98,6 +98,7 @@ def judge(
         bool(optional),
         tuple(setting),
         libraries=libraries,
+        site=around.site,
     )
     return _with_steps(judgement, stock, framework, signatures, copy, machine)
 

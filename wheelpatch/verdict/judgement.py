@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
+from pathlib import Path
 
 from wheelpatch.cuda.limits import first_driver
 from wheelpatch.cuda.toolkit import Toolkit
@@ -53,6 +54,8 @@ class Judgement:
     """What to do with this very copy: patch it, check it, or get it afresh."""
     libraries: tuple[tuple[Need, tuple[Finding, ...]], ...] = ()
     """Each library of NVIDIA's that the copy asks for, with what it holds for the cards."""
+    site: Path | None = None
+    """The folder into which the steps install."""
 
     @property
     def advice(self) -> tuple[Advice, ...]:

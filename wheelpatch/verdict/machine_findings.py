@@ -39,7 +39,7 @@ from wheelpatch.verdict.coverage import Coverage, code_for
 from wheelpatch.verdict.judgement import Judgement
 from wheelpatch.verdict.toolkit_findings import CUDNN_OPS
 
-_APART = ("libraries-apart", "path-to-apart")
+APART = ("libraries-apart", "path-to-apart")
 
 Libraries = tuple[tuple[Need, tuple[Finding, ...]], ...]
 
@@ -215,7 +215,39 @@ def sparing_neighbours(
         if apart:
             spared += _apart(apart, facts, machine, machine.site / f"nvidia-for-{facts.name}")
     # The folder of its own must come first on the path, so its step comes last.
-    return tuple(dict.fromkeys(sorted(spared, key=lambda step: step.code in _APART)))
+    return tuple(dict.fromkeys(sorted(spared, key=lambda step: step.code in APART)))
+
+
+def sparing_each_other(
+    judged: Sequence[tuple[Judgement, Iterable[Advice]]],
+) -> list[tuple[Advice, ...]]:
+    """The steps of one environment's packages, so changed that none undoes another's.
+
+    A cuDNN that is in use stays. Then a package that requires its cuDNN goes first, and then the
+    one with the later release.
+    """
+    demands = [
+        (each.facts.name, Requirement(f"{owner.name}=={owner.version.partition('.')[0]}.*"))
+        for each, _ in judged
+        for need, findings in each.libraries
+        if need.library.stem == "cudnn" and not any(found.is_problem for found in findings)
+        if need.copy and (owner := need.copy.owner) and owner.installer == "pip"
+    ]
+
+    def precedence(at: int) -> tuple[bool, Version]:
+        toolkit = judged[at][0].facts.toolkit
+        return any("cudnn" in line for line in toolkit.requires), toolkit.cudnn or ()
+
+    spared = {}
+    for at in sorted(range(len(judged)), key=precedence, reverse=True):
+        (judgement, steps), name = judged[at], judged[at][0].facts.name
+        around = Machine(site=judgement.site, demands=tuple(demands))
+        spared[at] = steps = tuple(steps)
+        if clash(filter(is_supply, steps), judgement.facts, around):
+            spared[at] = sparing_neighbours(steps, judgement.facts, around)
+        texts = (text for step in filter(is_supply, spared[at]) for text in step.requirements)
+        demands += ((name, each) for each in map(parse_requirement, texts) if each)
+    return [spared[at] for at in range(len(judged))]
 
 
 def path_step(folders: Iterable[Path], windows: bool) -> Advice:
