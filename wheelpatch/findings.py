@@ -31,7 +31,7 @@ FindingCode = Literal[
     "installed-serves", "installed-not-checked", "installed-missing", "installed-unreachable",
     "installed-damaged", "installed-only-ptx", "installed-lacks-card", "installed-old-nvrtc",
     "installed-old-ptxas", "libraries-missing", "replacements-gone", "only-some-uses",
-    "unused-library",
+    "unused-library", "install-interrupted",
     # The driver
     "driver-works", "no-driver", "driver-broken", "driver-mismatch", "no-card", "card-too-old",
     "card-unknown", "open-kernel-modules", "last-driver", "driver-too-old", "no-driver-for-build",

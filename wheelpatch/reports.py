@@ -339,3 +339,4 @@ class DoctorReport:
     releases: tuple[Advice, ...]  # With no framework: the newest of each that the cards run.
     verdict: Verdict | None  # As `inspect` gives it; None without a card or a framework.
     problems: int  # How many findings are problems.
+    findings: tuple[Finding, ...] = ()  # About the environment as a whole.

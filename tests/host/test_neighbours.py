@@ -109,7 +109,8 @@ def test_a_patched_package_keeps_its_library_for_newer_cards(tmp_path, site):
     wheel = made_up(tmp_path / "more", "extension", "1.0", files=files, tag="py3-none-linux_x86_64")
     (tmp_path / "extension.toml").write_text(
         'format = 1\nname = "Extension"\ndistributions = ["extension"]\n[[part]]\nname = "Hopper"\n'
-        'members = ["extension/ops.so"]\nrole = "generation"\nreason = "Only Hopper uses it."\n[[relink]]\n'
+        'members = ["extension/ops.so"]\nrole = "generation"\nreason = "Only Hopper uses it."\n'
+        "[[relink]]"
     )
     done = builders.run(
         "apply", wheel, "--cc=6.1", "--signatures", tmp_path, "-o", tmp_path / "out"

@@ -204,6 +204,10 @@ def test_another_request_takes_a_killed_one_back(index, place, lived_in):
         assert killed_at(
             "wheelpatch.installing.committing.Committer._finish", lambda: place.install(*words)
         )
+    checked = builders.run("doctor", "--cc", "3.5", "--python", place.folder)
+    assert checked.status == 1 and "was interrupted" in " ".join(checked.out.split())
+    checked = builders.run("verify", "--cc", "3.5", "--python", place.folder, "--json")
+    assert checked.json["findings"][0]["code"] == "install-interrupted"
     assert "helper>=2" in place.plan("helper", "--cc", "3.0")["warnings"][0]
     done = place.install("helper", "--cc", "3.0", "--yes")
     assert (done.status, "taken back" in done.err) == (0, True)

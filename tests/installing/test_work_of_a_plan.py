@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.helpers.index import made_up
+from tests.helpers.index import made_up, source_of
 from wheelpatch.installing.resolving import Installer
 
 
@@ -28,6 +28,13 @@ def test_a_package_that_pins_its_framework_is_resolved_once(index, catalogue, pl
     plan = place.plan("vllm", "--cc", "8.6")
     assert versions(plan) == {"vllm": "1.0", "torch": "2.5.0", "torchaudio": "2.5.0"}
     assert len(questions) == 1
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_no_source_of_a_catalogued_package_is_built_on_the_way(index, place, here):
+    index.add("xformers", "1.0")
+    index.publish(source_of(made_up(here, "xformers", "2.0"), files={"backend.py": "import torch"}))
+    assert versions(place.plan("xformers", "--cc", "8.6")) == {"xformers": "1.0"}
 
 
 @pytest.mark.parametrize("installer", ["pip"])

@@ -282,6 +282,7 @@ def show_doctor(report: "DoctorReport") -> None:
     _show_machine(report)
     say()
     say(f"Environment: {report.python}")
+    _show_findings(report.findings)
     if not report.frameworks:
         say("  No framework with GPU code is installed. Name another environment with --python.")
         terminal.say_advice(report.releases, "The newest releases for this card:")

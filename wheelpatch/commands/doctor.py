@@ -9,6 +9,7 @@ from wheelpatch.cuda.data import show_version
 from wheelpatch.cuda.limits import limits_for
 from wheelpatch.facts.surroundings import LibraryCopy, unused_libraries
 from wheelpatch.findings import Advice, Finding, ranked
+from wheelpatch.installing.committing import interruptions
 from wheelpatch.machine.environment import find_environment
 from wheelpatch.machine.loader import Loader
 from wheelpatch.planning.examining import Examiner
@@ -54,6 +55,7 @@ def doctor(
     examiner = Examiner(cc, load_signatures(folders), python, progress)
     with file_errors():
         environment = find_environment(as_path(python))
+        unfinished = interruptions(environment)
     audience, driver, cards = Audience(python, folders), examiner.driver, examiner.cards
     of_driver = judge_driver(driver, named, Loader(environment).system("libcuda.so.1"))
 
@@ -76,7 +78,11 @@ def doctor(
         )
 
     total = overall(judged, folders)
-    of_machine = [*of_driver, *(finding for each in others for finding in each.findings)]
+    of_machine = [
+        *unfinished,
+        *of_driver,
+        *(finding for each in others for finding in each.findings),
+    ]
     counted = [finding for each in frameworks if not each.optional for finding in each.findings]
     platform = "windows" if environment.python.suffix.lower() == ".exe" else "linux"
     releases: tuple[Advice, ...] = ()
@@ -97,6 +103,7 @@ def doctor(
         audience.steps(releases),
         total.verdict,
         sum(finding.is_problem for finding in (*of_machine, *counted)),
+        unfinished,
     )
 
 

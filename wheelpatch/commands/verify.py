@@ -9,6 +9,7 @@ from wheelpatch.cuda.cards import dotted
 from wheelpatch.facts.build import PatchFacts
 from wheelpatch.facts.inventory import read_copy
 from wheelpatch.findings import Advice, Finding, ranked
+from wheelpatch.installing.committing import interruptions
 from wheelpatch.packages.package import ledger_mismatches
 from wheelpatch.patching.patch import Patch, find_patch, is_patched
 from wheelpatch.patching.plan import EditKind
@@ -93,6 +94,9 @@ def _with_service(
         for finding in obstacles[each]
     ]
     reasons += (f"{each.title}: {each.problems[0]}" for each in report.targets if each.problems)
+    environments = dict.fromkeys(run.opened.environment for run in runs if run.opened)
+    unfinished = [found for each in environments if each for found in interruptions(each)]
+    reasons += (finding.reason for finding in unfinished)
     if not reasons and all(each.facts.absence for each in deciders):
         reasons.append("No package with GPU code was found.")
     total = overall([(p, j, j.advice if obstacles.get(j) else ()) for p, j in judged], folders)
@@ -101,8 +105,8 @@ def _with_service(
         cards=tuple(map(dotted, cards)),
         serves=not reasons,
         reasons=tuple(dict.fromkeys(reasons)),
-        advice=total.advice,
-        findings=ranked(finding for each in obstacles.values() for finding in each),
+        advice=(*(step for each in unfinished for step in each.advice), *total.advice),
+        findings=ranked(finding for each in (unfinished, *obstacles.values()) for finding in each),
     )
 
 

@@ -15,7 +15,6 @@ from typing import Any
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from wheelpatch.catalogue.families import never_compiled
 from wheelpatch.errors import InputError
 from wheelpatch.installing.resolving import UNTOUCHED, Installer, Lock, Locked, foreign_source
 from wheelpatch.kernels.cache import user_cache
@@ -143,7 +142,7 @@ class Pip(Installer):
             "folders": list(map(str, site.import_path)) if site and self.contents else [],
             "markers": self.machine.markers if self._target else {},
             "foreign": self.machine.platform != self.machine.local.platform,
-            "wheels_only": never_compiled(),
+            "wheels_only": self.wheels_only,
             "wheels": str(self.scratch / "wheels"),
             "cache": str(user_cache("metadata").folder),
         }

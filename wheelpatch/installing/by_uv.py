@@ -13,7 +13,6 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from wheelpatch.catalogue.families import never_compiled
 from wheelpatch.cuda.data import tomllib
 from wheelpatch.errors import InputError, WheelpatchError
 from wheelpatch.installing.programs import Finished, last_words, our_uv, run
@@ -194,7 +193,7 @@ class Uv(Installer):
         words = self._listed(lines, [line for line in options if line not in dropped])
         words += (word for line in moved for word in line.split())
         if "no_binary: None" in self._settings and "--no-binary" not in " ".join(words + options):
-            words += (f"--only-binary={name}" for name in never_compiled())
+            words += (f"--only-binary={name}" for name in self.wheels_only)
         if machine != machine.local:
             words.append(f"--python-version={machine.version}")
         if machine.platform != machine.local.platform:

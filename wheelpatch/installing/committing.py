@@ -18,10 +18,11 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelpatch.errors import CannotServeError, InputError, UnfinishedError, WheelpatchError
+from wheelpatch.findings import Advice, Finding, Verdict
 from wheelpatch.formats.records import from_json, to_json
 from wheelpatch.installing.contents import Contents, is_whole
 from wheelpatch.installing.programs import Step
-from wheelpatch.machine.environment import find_environment
+from wheelpatch.machine.environment import Environment, find_environment
 from wheelpatch.machine.python import Site
 from wheelpatch.packages.installed import Installed
 from wheelpatch.packages.scratch import existing_parent
@@ -234,6 +235,20 @@ class Committer:
         return [
             (path[len(root) :] if path.startswith(root) else _from(root, path)) for path in paths
         ]
+
+
+def interruptions(environment: Environment) -> tuple[Finding, ...]:
+    """What `doctor` and `verify` have to say of a run that was killed, or is still at work."""
+    site = environment.interpreter.site if environment.interpreter else None
+    try:
+        if not (note := site and Committer(site).unfinished()):
+            return ()
+        reason = f"{note}, so they may be half installed."
+        step = "Unless it is still at work, run it again. It first takes back what was left."
+    except InputError as error:
+        reason, step = error.message, error.hint
+    advice = (Advice(step, code="finish-install"),)
+    return (Finding(Verdict.UNRELIABLE, reason, advice, "install-interrupted"),)
 
 
 def arrival(site: Path, sizes: Mapping[str, Mapping[str, int]]) -> Callable[[], Step]:

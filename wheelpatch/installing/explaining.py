@@ -8,9 +8,9 @@ from wheelpatch.advice import ALLOW_PARTIAL
 from wheelpatch.catalogue.families import family_of, minor_of
 from wheelpatch.cuda.cards import dotted
 from wheelpatch.cuda.data import show_version
-from wheelpatch.errors import NothingFitsError, WheelpatchError
+from wheelpatch.errors import InputError, NothingFitsError, WheelpatchError
 from wheelpatch.findings import Advice
-from wheelpatch.installing.resolving import UNTOUCHED, Locked, Question, UnsatisfiableError
+from wheelpatch.installing.resolving import UNTOUCHED, Locked, Question
 from wheelpatch.installing.selecting import Choice, Search
 from wheelpatch.installing.supplying import conda_create
 from wheelpatch.machine.python import Interpreter
@@ -191,7 +191,7 @@ def _suits_the_rest(search: Search, python: str) -> bool:
     here = search.installer
     others = tuple(str(each) for each in here.request.requirements if not family_of(each.name))
     machine = Interpreter(python, here.machine.platform, None, here.machine.local)
-    with closing(here.for_machine(machine)) as there, suppress(UnsatisfiableError):
+    with closing(here.for_machine(machine)) as there, suppress(InputError):  # A build may fail too.
         return not others or bool(there.resolve(Question(others)))
     return False
 

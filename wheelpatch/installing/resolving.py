@@ -15,6 +15,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from wheelpatch.catalogue.families import never_compiled, table
 from wheelpatch.errors import CheckFailedError, InputError, WheelpatchError
 from wheelpatch.formats.blob import FileBlob, chunks
 from wheelpatch.installing.contents import Contents, parsed
@@ -137,6 +138,16 @@ class Installer(ABC):
     @property
     def has_no_index(self) -> bool:
         return "--no-index" in (*self.request.arguments, *self.request.options)
+
+    @property
+    def wheels_only(self) -> list[str]:
+        """A search for an older release must not build the sources of the catalogue's packages.
+
+        One of those may be asked for by its address, or be among the lines without a name.
+        """
+        direct = {each.name for each in self.request.requirements if each.url}
+        others = () if self.request.unnamed else table("frameworks")["package"]
+        return [*never_compiled(), *(row["name"] for row in others if row["name"] not in direct)]
 
     def for_machine(self, machine: Interpreter) -> "Installer":
         """The same installer, for an empty environment of another Python."""
