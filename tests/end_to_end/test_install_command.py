@@ -1,9 +1,12 @@
 """`install` on real releases, from the index that this machine's pip is set to."""
 
+import os
+import shutil
 import subprocess
 import sys
 
 import pytest
+from uv import find_uv_bin
 
 from tests.helpers import corpus
 from tests.helpers.scenarios import wheelpatch
@@ -44,6 +47,20 @@ def test_faster_whisper_for_a_gtx_970_finds_its_libraries(tmp_path):
     opening = "import faster_whisper, ctypes; ctypes.CDLL('libcublas.so.12')"
     subprocess.run([python, "-c", opening], check=True)
     assert wheelpatch(*words)["status"] == "unchanged"
+
+
+def test_faster_whisper_in_a_uv_project_survives_a_sync(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("VIRTUAL_ENV", raising=False)
+    monkeypatch.setenv("UV_PYTHON", os.path.realpath(sys.executable))
+    for words in (["init", "--bare", "--name", "demo"], ["lock"]):
+        subprocess.run([find_uv_bin(), *words], check=True)
+    wheelpatch("install", "faster-whisper", "--cc", "GTX 970", "--yes")
+    shutil.rmtree(".venv")
+    subprocess.run([find_uv_bin(), "sync", "--locked"], check=True)
+    assert wheelpatch("verify", "--cc", "GTX 970")["serves"]
+    opening = "import faster_whisper, ctypes; ctypes.CDLL('libcublas.so.12')"
+    subprocess.run([".venv/bin/python", "-c", opening], check=True)
 
 
 def test_tensorflow_1_installs_under_python_3_7_with_a_source_among_its_needs(tmp_path):
