@@ -3,7 +3,7 @@
     python -m tools.benchmark [wheels [NAME...] | commands | scaling | huge | plans [NAME...]]
                               [--beside DIR]
 
-It prints the tables of docs/internals/performance.md, and each round's seconds to standard error.
+It prints tables, and each round's seconds to standard error. See docs/internals/performance.md.
 Memory is the peak of the largest single process. DIR is a checkout of another commit. Its runs and
 the baseline's alternate with this one's, because a shared machine changes its speed by the minute.
 """
