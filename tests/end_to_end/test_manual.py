@@ -115,7 +115,7 @@ def test_the_recipe_for_a_uv_project_outlasts_a_sync(index, here, monkeypatch):
     monkeypatch.setenv("UV_DEFAULT_INDEX", os.environ["PIP_INDEX_URL"])
     monkeypatch.setenv("UV_PYTHON", os.path.realpath(sys.executable))
     monkeypatch.delenv("UV_NO_CONFIG")
-    monkeypatch.setattr("wheelpatch.cli.views.agrees", lambda question: True)
+    monkeypatch.setattr("wheelpatch.cli.views.install.agrees", lambda question: True)
     lines = ["uv init --bare --name demo && uv sync", *recipe("shell")]
     follow(manual.Block("sh", "\n".join(lines)), here)
     assert "ctranslate2 4.9.4 is patched for 5.2" in builders.run("verify").out

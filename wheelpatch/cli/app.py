@@ -222,7 +222,7 @@ def install(
 ) -> None:
     """Choose releases for a card, then patch and install them."""
     from wheelpatch import api
-    from wheelpatch.cli import views
+    from wheelpatch.cli.views import install as view
 
     given = {
         "-c": constraints,
@@ -238,7 +238,7 @@ def install(
     with (
         terminal.reporting_errors(as_json),
         terminal.interruptible(),
-        views.Dialogue(yes, as_json) as dialogue,
+        view.Dialogue(yes, as_json) as dialogue,
     ):
         try:
             report = api.install(
@@ -280,7 +280,7 @@ def install(
     else:
         dialogue.conclude(report)
     offered = report.status == "installed" and any(step.code == "smoke" for step in report.advice)
-    if offered and report.driver and not (yes or as_json) and views.agrees("Run smoke now?"):
+    if offered and report.driver and not (yes or as_json) and view.agrees("Run smoke now?"):
         smoke(python=python, signatures=signatures)
     raise Exit(_DECLINED if report.status == "declined" else 0)
 
@@ -298,19 +298,19 @@ def inspect(
 ) -> None:
     """Show what is inside, and the verdict for a card."""
     from wheelpatch import api
-    from wheelpatch.cli import views
+    from wheelpatch.cli.views import targets as view
 
-    report, error = views.run(
+    report, error = view.run(
         lambda progress: api.inspect(
             targets, cc or (), python=python, signatures=signatures or (), progress=progress
         ),
         as_json,
     )
-    views.say_troubles((each, None) for each in report.targets)
-    views.say_troubles((each, each.error) for each in report.failed)
+    view.say_troubles((each, None) for each in report.targets)
+    view.say_troubles((each, each.error) for each in report.failed)
     if not as_json:
-        views.show_inspect(report, verbose)
-    views.finish(report, error, as_json)
+        view.show_inspect(report, verbose)
+    view.finish(report, error, as_json)
 
 
 @app.command()
@@ -343,9 +343,9 @@ def apply(
 ) -> None:
     """Rewrite the gates and the kernels for a card."""
     from wheelpatch import api
-    from wheelpatch.cli import views
+    from wheelpatch.cli.views import targets as view
 
-    report, error = views.run(
+    report, error = view.run(
         lambda progress: api.apply(
             targets,
             cc or (),
@@ -361,10 +361,10 @@ def apply(
         ),
         as_json,
     )
-    views.say_troubles((each, each.error) for each in report.targets)
+    view.say_troubles((each, each.error) for each in report.targets)
     if not as_json:
-        views.show_apply(report, verbose)
-    views.finish(report, error, as_json)
+        view.show_apply(report, verbose)
+    view.finish(report, error, as_json)
 
 
 @app.command()
@@ -376,16 +376,16 @@ def revert(
 ) -> None:
     """Restore every byte that a patch changed."""
     from wheelpatch import api
-    from wheelpatch.cli import views
+    from wheelpatch.cli.views import targets as view
 
-    report, error = views.run(
+    report, error = view.run(
         lambda progress: api.revert(targets, output=folder, python=python, progress=progress),
         as_json,
     )
-    views.say_troubles((each, each.error) for each in report.targets)
+    view.say_troubles((each, each.error) for each in report.targets)
     if not as_json:
-        views.show_revert(report)
-    views.finish(report, error, as_json)
+        view.show_revert(report)
+    view.finish(report, error, as_json)
 
 
 @app.command()
@@ -404,9 +404,9 @@ def verify(
 ) -> None:
     """Tell whether it is patched, for which card, and still intact."""
     from wheelpatch import api
-    from wheelpatch.cli import views
+    from wheelpatch.cli.views import targets as view
 
-    report, error = views.run(
+    report, error = view.run(
         lambda progress: api.verify(
             targets,
             cc or (),
@@ -417,10 +417,10 @@ def verify(
         ),
         as_json,
     )
-    views.say_troubles((each, each.error) for each in report.targets)
+    view.say_troubles((each, each.error) for each in report.targets)
     if not as_json:
-        views.show_verify(report)
-    views.finish(report, error, as_json, 0 if report.intact and report.serves is not False else 1)
+        view.show_verify(report)
+    view.finish(report, error, as_json, 0 if report.intact and report.serves is not False else 1)
 
 
 @app.command()
@@ -435,7 +435,7 @@ def smoke(
 ) -> None:
     """Run ops on the card, and check the answers."""
     from wheelpatch import api
-    from wheelpatch.cli import views
+    from wheelpatch.cli.views import checks as view
 
     with terminal.reporting_errors(as_json), terminal.showing_progress() as progress:
         reports = api.smoke(
@@ -450,13 +450,13 @@ def smoke(
     passed = all(report.passed for report in reports)
     if as_json:
         terminal.say_json(
-            {"passed": passed, "cpu_only": cpu_only, "targets": views.to_share(reports)}
+            {"passed": passed, "cpu_only": cpu_only, "targets": view.to_share(reports)}
         )
     else:
         for index, report in enumerate(reports):
             if index:
                 say()
-            views.show_smoke(report)
+            view.show_smoke(report)
     raise Exit(0 if passed else 1)
 
 
@@ -464,14 +464,14 @@ def smoke(
 def selftest(routes: Routes = None, timeout: KernelTimeout = None, as_json: Json = False) -> None:
     """Test wheelpatch itself on the card."""
     from wheelpatch import api
-    from wheelpatch.cli import views
+    from wheelpatch.cli.views import checks as view
 
     with terminal.reporting_errors(as_json), terminal.showing_progress() as progress:
         report = api.selftest(routes=routes or (), timeout=timeout, progress=progress)
     if as_json:
-        terminal.say_json(views.anonymous(report, {}))
+        terminal.say_json(view.anonymous(report, {}))
     else:
-        views.show_selftest(report)
+        view.show_selftest(report)
     raise Exit(0 if report.passed else 1 if report.failures else 3)
 
 
@@ -485,7 +485,7 @@ def doctor(
 ) -> None:
     """Check the driver, the CUDA libraries and the frameworks."""
     from wheelpatch import api
-    from wheelpatch.cli import views
+    from wheelpatch.cli.views import doctor as view
 
     with terminal.reporting_errors(as_json), terminal.showing_progress() as progress:
         report = api.doctor(
@@ -494,5 +494,5 @@ def doctor(
     if as_json:
         terminal.say_json(report)
     else:
-        views.show_doctor(report)
+        view.show_doctor(report)
     raise Exit(1 if report.problems else 0)
