@@ -4,14 +4,15 @@ import random
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.helpers import corpus, nvidia
 from tests.helpers.driver_check import fatbins
 from tests.simcard.card import Card, CudaError
 from tests.simcard.damage import FAULTS, HEADER_CHANGES, with_changed_header, with_idle_kernel
-from tests.simcard.fatbins import cubin, fatbin, outcome, ptx
-from tests.simcard.kernels import header
+from tests.simcard.fatbins import CUBIN, cubin, entry, fatbin, outcome, ptx
+from tests.simcard.kernels import header, module
 
 pytestmark = pytest.mark.corpus
 
@@ -176,3 +177,11 @@ def test_every_kernel_of_a_wheel_decodes(name, modules, beyond):
             assert re.search("has no image|nccl.* is defined in no module", str(error)), place
     assert decoded == modules
     assert left == beyond
+
+
+@pytest.mark.parametrize(("release", "sm"), [("12.9", 89), ("12.9", 120), ("13", 89), ("13", 120)])
+def test_a_cubin_of_either_layout_reports_and_runs_the_ptx_that_it_came_from(release, sm):
+    text = module("mov.u32 a, 86;", 86, [np.uint32]).encode()
+    program = corpus.ptxas(sm) if release == "12.9" else nvidia.cuda_program("ptxas", release)
+    compiled = entry(CUBIN, sm, nvidia.assemble(text, sm, ptxas=program))
+    assert outcome(fatbin(compiled, ptx(86)), sm) == (86, 86, sm)

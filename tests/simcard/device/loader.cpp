@@ -157,27 +157,40 @@ std::string unpack(const Entry& entry, const Card& card) {
   return out;
 }
 
-// Reads a cubin's architectures from e_flags, which the driver checks whatever the entry says.
-Image cubin_image(Text elf, const Card& card) {
-  if (elf.size() < sizeof(Elf64_Ehdr) || elf.substr(0, SELFMAG) != ELFMAG)
-    fail(kInvalidImage, {"the cubin is no ELF file"});
-  uint32_t flags = field<Elf64_Ehdr>(elf.data(), 0).e_flags;
-  bool new_layout = elf[EI_ABIVERSION] >= 8;  // It keeps the virtual architecture elsewhere.
-  Image image;
-  image.is_cubin = true;
-  image.real_arch = (new_layout ? flags >> 8 : flags) & 0xff;
-  image.virtual_arch = new_layout ? image.real_arch : flags >> 16 & 0xff;
-  if (!cubin_runs(image.real_arch, card.sm))
-    fail(kNoBinaryForGpu,
-         {"the cubin is for sm_", image.real_arch, " and the card is sm_", card.sm});
-  return image;
-}
-
 template <class T>
 T elf_record(Text elf, u64 offset) {
   if (offset > elf.size() || sizeof(T) > elf.size() - offset)
     fail(kInvalidImage, {"the cubin is cut short"});
   return field<T>(elf.data(), offset);
+}
+
+// From version 8 of the ABI on, a note of NVIDIA's holds the virtual architecture.
+int noted_arch(Text elf, int otherwise) {
+  constexpr u64 kVersionNote = 1000, kArch = 26;
+  auto header = field<Elf64_Ehdr>(elf.data(), 0);
+  for (int index = 0; index < header.e_shnum; ++index) {
+    auto section = elf_record<Elf64_Shdr>(elf, header.e_shoff + index * sizeof(Elf64_Shdr));
+    if (section.sh_type == SHT_NOTE &&
+        elf_record<Elf64_Nhdr>(elf, section.sh_offset).n_type == kVersionNote)
+      return elf_record<uint16_t>(elf, section.sh_offset + kArch);
+  }
+  return otherwise;
+}
+
+// Reads a cubin's architectures from e_flags, which the driver checks whatever the entry says.
+Image cubin_image(Text elf, const Card& card) {
+  if (elf.size() < sizeof(Elf64_Ehdr) || elf.substr(0, SELFMAG) != ELFMAG)
+    fail(kInvalidImage, {"the cubin is no ELF file"});
+  uint32_t flags = field<Elf64_Ehdr>(elf.data(), 0).e_flags;
+  bool new_layout = elf[EI_ABIVERSION] >= 8;
+  Image image;
+  image.is_cubin = true;
+  image.real_arch = (new_layout ? flags >> 8 : flags) & 0xff;
+  image.virtual_arch = new_layout ? noted_arch(elf, image.real_arch) : flags >> 16 & 0xff;
+  if (!cubin_runs(image.real_arch, card.sm))
+    fail(kNoBinaryForGpu,
+         {"the cubin is for sm_", image.real_arch, " and the card is sm_", card.sm});
+  return image;
 }
 
 // PTX that declares a cubin's kernels and variables, and has no code.
