@@ -98,8 +98,9 @@ def _compared(name, expected, found):
 class Module:
     """Kernels with the results of their own PTX on the simulated card. Lifted ones run on `real`.
 
-    A real card is no judge of the originals: as ptxas 13.0 builds them for 9.0, about one random
-    kernel in a hundred differs both from the simulated card and from its own lifted code.
+    There a lifted kernel may also give what its original does on that card, whose `expf` has other
+    last bits. But the originals alone are no judge: as ptxas 13.0 builds them for 9.0, about one in
+    a hundred differs both from the simulated card and from its own lifted code.
     """
 
     def __init__(self, kind, seeds, real=None, tools=None, arch=75):
@@ -145,8 +146,12 @@ class Module:
             nvidia.assemble(lowered.text, sm, "-O0")
         running = [name for name in names if name not in refused]
         found = results(self._real or Card.simulated(sm), lowered.text, running)
+        expected = dict(self.expected)
+        if self._real:
+            odd = [n for n in found if _compared(n, expected[n], found[n]).kind != "equal"]
+            expected |= results(self._real, self.text, odd)
         return {
-            name: _compared(name, self.expected[name], found[name])
+            name: _compared(name, expected[name], found[name])
             if name in found
             else Outcome(name, "not lifted", refused[name])
             for name in names
