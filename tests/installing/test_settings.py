@@ -117,3 +117,53 @@ def test_the_same_files_from_the_same_places(installer, seed, here, monkeypatch)
         assert taken(ours) == ({}, {})
     else:
         assert (expected.returncode, taken(ours)) == (0, taken(alone)), expected.stderr
+
+
+@pytest.mark.parametrize("installer", [pytest.param("pip", marks=pytest.mark.corpus), "uv"])
+def test_a_file_with_markers_after_addresses_in_a_folder_with_an_odd_name(remote, place, here):
+    wheel = remote.add("gpu", "1.0", ["dep"], arch=35, at="nowhere")
+    for version in ("1.0", "2.0"):
+        remote.add("dep", version)
+    (folder := here / 'Take #2, "final"').mkdir()
+    lines = [
+        "-c c.txt",
+        f"{remote.root}/files/{wheel.name}; platform_system == 'Linux'",
+        f"{remote.root}/files/gpu-1.0-py3-none-win_amd64.whl; platform_system == 'Windows'",
+        f"{remote.root}/files/gpu-1.0.tar.gz; platform_system == 'Darwin'",
+        "dep \\",
+    ]
+    (folder / "r.txt").write_text("\n".join(lines))
+    (folder / "c.txt").write_text("dep<2")
+    done = place.install("-r", folder / "r.txt", "--cc", "3.0", "--yes")
+    assert done.status == 0, done.err
+    assert (place.versions()["dep"], place.patched_for("gpu")) == ("1.0", ["3.0"])
+
+
+@pytest.mark.parametrize(
+    ("installer", "setting", "refusal"),
+    [
+        ("uv", "UV_COMPILE_BYTECODE=1", ""),
+        ("uv", "UV_LINK_MODE=symlink", ""),
+        ("uv", 'target = "elsewhere"', "install into a `target`"),
+        ("uv", 'prefix = "elsewhere"', "install into a `prefix`"),
+        ("pip", "PIP_PYTHON=/absent/python", ""),
+        ("pip", "PIP_USE_DEPRECATED=legacy-resolver", "Unset use-deprecated"),
+    ],
+)
+def test_a_setting_on_how_to_install_works_or_is_named(
+    index, place, here, monkeypatch, setting, refusal
+):
+    index.add("gpu", "1.0", arch=35)
+    index.add("app", "1.0", ["gpu"])
+    if setting.islower():
+        (here / "uv.toml").write_text(f"[pip]\n{setting}")
+        monkeypatch.delenv("UV_NO_CONFIG")
+    else:
+        monkeypatch.setenv(*setting.split("="))
+    done = place.install("app", "--cc", "3.0", "--yes")
+    assert (done.status, refusal in done.err) == (2 if refusal else 0, True), done.err
+    assert not (here / "elsewhere").exists()
+    if not refusal:
+        assert place.patched_for("gpu") == ["3.0"]
+        subprocess.run([place.python, "-B", "-c", "from gpu import __version__"], check=True)
+        assert bool(list(place.site.glob("*/__pycache__"))) == ("BYTECODE" in setting)

@@ -62,7 +62,7 @@ class Pip(Installer):
         listed = self._listed(self._lines(builds))
         words = ["install", "--no-deps", "--force-reinstall", "--no-user", *listed]
         command = [*(self._command(isolated=False) or ()), *words]
-        self._install(command, {**os.environ, **self.secrets.variables})
+        self._install(command, {**os.environ, **self.secrets.variables, "PIP_PYTHON": ""})
 
     def _command(self, *, isolated: bool) -> list[str] | None:
         if "pip" in self.contents and self.contents["pip"].version >= _FIRST_PIP:

@@ -29,6 +29,7 @@ _ON_THE_COMMAND_LINE = ("--pre", "--trusted-host")  # uv passes over these in a 
 _HOW_IT_INSTALLS = re.compile(
     r"(?m)^ *(tv_n?sec|link_mode|compile_bytecode|python|system|break_system_packages):.*"
 )
+_ELSEWHERE = re.compile(r"(?m)^ *(target|prefix): Some")
 _LARGE = 20_000_000
 _PLATFORMS = {
     "linux": "x86_64-manylinux_2_28",
@@ -58,6 +59,11 @@ class Uv(Installer):
 
     def resolve(self, question: Question) -> Lock:
         """uv does not look into the user's own site or PYTHONPATH, so it is told what is there."""
+        if found := _ELSEWHERE.search(self._settings):
+            raise InputError(
+                f"uv is set to install into a `{found[1]}`, and not into an environment.",
+                "Take that out of its settings. To get a folder of wheels, add -o DIR.",
+            )
         site, contents = self.machine.site, self.contents
         asked = (each for each in map(Requirement, question.requirements) if contents.meets(each))
         kept = [name for name, (build, _) in question.pins.items() if not build.address]
@@ -167,7 +173,8 @@ class Uv(Installer):
             what = f"{len(group)} small packages" if group[1:] else f"{first.name} {first.version}"
             self._report(f"Downloading {what}", 0, size or 1)
             prefix = self.scratch / "fetched" / f"{first.name}-{first.version}"
-            words = ["install", "--no-deps", "--no-editable", "--no-compile", f"--prefix={prefix}"]
+            words = ["install", "--no-deps", "--no-editable", f"--prefix={prefix}"]
+            words += ["--no-compile", "--link-mode=hardlink"]
             if not (done := self._run(words, self._lines(group))).ok:
                 raise self._failure(done, "The download failed.")
             self.downloaded += (each.file_name for each in group)
@@ -180,6 +187,7 @@ class Uv(Installer):
         if words[0] == "compile":
             command.remove("-r")
         variables = self._variables
+        variables.pop("UV_COMPILE_BYTECODE", None)  # It is for the installation itself.
         if lookup:
             variables.pop("UV_REQUIRE_HASHES", None)
             # There is a way on without a page of links, so uv does not spend ten seconds on it.

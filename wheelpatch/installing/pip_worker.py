@@ -68,7 +68,10 @@ def options(original: Any, command: Any, words: list[str]) -> Any:
     found.quiet, found.verbose, found.debug_mode, found.no_color = 0, 0, False, True
     found.no_input, found.disable_pip_version_check, found.progress_bar = True, True, "raw"
     found.require_venv, found.use_user_site, found.json_report_file = False, False, None
-    found.target_dir = found.prefix_path = found.root_path = None
+    found.target_dir = found.prefix_path = found.root_path = found.python = None
+    if "legacy-resolver" in found.deprecated_features_enabled:
+        print("ERROR: A plan needs today's resolver. Unset use-deprecated=legacy-resolver.")
+        raise SystemExit(1)
     if not {":all:", *job["wheels_only"]} & found.format_control.no_binary:
         found.format_control.only_binary |= set(job["wheels_only"])
     return found, rest

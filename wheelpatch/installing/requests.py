@@ -17,6 +17,7 @@ from wheelpatch.installing.programs import expanded, redacted
 
 _OPTION = re.compile(r"(--[a-z-]+|-[a-z])[\s=]*(.*)")
 _LONG = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-f": "--find-links"}
+_SPECIAL = '#$"'
 _ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2")
 
 
@@ -53,7 +54,9 @@ class Request:
         elif name in ("--requirement", "--editable"):
             self.unnamed.append(f"{name} {option[2]}" if within else f'{name} "{value}"')
         elif is_local and (name == "--constraint" or (name == "--find-links" and path.exists())):
-            self.options.append(f'{name} "{path.absolute().as_posix()}"')
+            # No quotes protect these signs. pip reads a file at an address only as UTF-8.
+            plain, address = path.absolute().as_posix(), path.absolute().as_uri()
+            self.options.append(f'{name} "{address if set(plain) & set(_SPECIAL) else plain}"')
         else:
             self.options.append(f"{name} {option[2]}".strip())
         return None
@@ -65,16 +68,18 @@ class Request:
         # PowerShell writes UTF-16 for `pip freeze > FILE`.
         wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = "\n".join(data.decode("utf-16" if wide else "utf-8-sig", "replace").splitlines())
-        text = re.sub(r"(?m)(^|[ \t])#.*", "", text).replace("\\\n", " ")
+        text = re.sub(r"(?m)(^|[ \t])#.*", "", text).replace("\\\n", " ").removesuffix("\\")
         for line in filter(None, map(str.strip, text.splitlines())):
             with about(path):
                 self.add(line, (*within, path))
 
     def _requirement(self, line: str) -> None:
         text, *tail = re.split(r"\s+(?=--)", line, maxsplit=1)
+        # pip takes a marker straight after an address, and the standard wants a space there.
+        text = re.sub(r"(://\S+); ", r"\1 ; ", text)
         requirement = _named(text)
         if requirement is None:
-            self.unnamed.append(line)
+            self.unnamed.append(" ".join([text, *tail]))
         elif self.holds(requirement):
             requirement.name, requirement.marker = canonicalize_name(requirement.name), None
             self.requirements.append(requirement)
@@ -120,6 +125,7 @@ def _named(text: str) -> Requirement | None:
             )
         text = place = path.absolute().as_uri()
     with suppress(InvalidWheelFilename, ValueError):
-        name = parse_wheel_filename(unquote(urlsplit(place).path).rpartition("/")[2])[0]
+        file = unquote(urlsplit(place.partition(" ; ")[0]).path).rpartition("/")[2]
+        name = parse_wheel_filename(file)[0]
         return Requirement(f"{name} @ {text}")
     return None

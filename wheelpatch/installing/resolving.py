@@ -214,8 +214,9 @@ class Installer(ABC):
 
     def change(self, wheels: Mapping[str, Path], removed: Collection[str]) -> None:
         """Remove distributions, and install wheels that are ready. No setting is to redirect it."""
-        kept = "(?!PIP_|UV_)|UV_LINK_MODE|UV_COMPILE_BYTECODE"
-        variables = {name: value for name, value in os.environ.items() if re.match(kept, name)}
+        # uv's cache is this run's own, so no symbolic link may lead there.
+        kept = "(?!PIP_|UV_)|UV_LINK_MODE=(?!symlink)|UV_COMPILE_BYTECODE="
+        variables = dict(pair for pair in os.environ.items() if re.match(kept, "=".join(pair)))
         variables |= {"PIP_CONFIG_FILE": os.devnull, "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
         variables |= {"UV_NO_CONFIG": "1", "UV_CACHE_DIR": str(self.scratch / "unpacked")}
         variables |= {"UV_PYTHON": str(self.python)}
