@@ -249,6 +249,20 @@ def test_bad_input(index, place, words, text):
     assert_fails(place, [*words, "--cc", "6.1", "--yes"], 2, text)
 
 
+def test_a_requirements_file_without_its_option_is_not_looked_up(index, place, here):
+    (here / "requirements.txt").write_text("app")
+    assert_fails(place, ["requirements.txt", "--cc", "6.1", "--yes"], 2, "-r requirements.txt")
+    assert not index.requests
+
+
+def test_a_damaged_package_fails_doctor_and_a_repair(index, place):
+    index.add("gpu", "1.0", arch=35)
+    assert place.install("gpu", "--cc", "3.0", "--yes").status == 0
+    (place.site / "gpu/libkernels.so").write_bytes(b"damaged")
+    assert builders.run("doctor", "--cc", "3.0", "--python", place.folder).status == 1
+    assert place.install("--cc", "3.0", "--yes").status == 1
+
+
 def test_a_tools_private_environment_is_refused(index, place):
     (place.folder / "pipx_metadata.json").write_text("{}")
     assert_fails(place, ["torch", "--cc", "6.1", "--yes"], 2, "private environment")

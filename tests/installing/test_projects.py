@@ -196,6 +196,28 @@ explicit = true
     assert project.lasts("3.0") and "plain" in project.versions()
 
 
+@pytest.mark.parametrize(
+    "tables",
+    [
+        "[tool]\nuv.package = false\nuv.compile-bytecode = false\n",
+        *(
+            pytest.param(text, marks=[pytest.mark.corpus, pytest.mark.ci])
+            for text in (
+                "[tool]\nuv = { package = false }\n",
+                '[tool.uv]\nsources.other.path = "a"\npackage = false\nsources.more.path = "b"\n',
+                "[tool.uv]\npackage = false\n[tool.ruff]\n[tool.uv.sources]\n[project.urls]\n",
+                '[tool.uv]\npackage = false\ndev-dependencies = ["plain"]\n',
+            )
+        ),
+    ],
+)
+def test_it_lasts_however_the_tables_are_written(project, tables):
+    project = project(f'dependencies = ["app"]\n{tables}')
+    project.install("app", "--cc", "3.0")
+    assert project.lasts("3.0") and project.settings["tool"]["uv"]["package"] is False
+    assert api.install("app", "3.0").status == "unchanged"
+
+
 def test_a_lock_that_fails_leaves_everything_as_it_was(project, index):
     index.add("picky", "1.0", ["gpu<1"])
     index.add("gpu", "0.5", arch=75, cuda="13.0")

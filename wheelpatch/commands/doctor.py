@@ -61,13 +61,14 @@ def doctor(
 
     with discover(target, python) as found:
         runs = found.each(lambda each: examiner.examine(each, examiner.read(each)), required=False)
+    results = [(run, _judgements(run)) for run in runs]
     judged = [
         (run.opened.python if run.opened else python, judgement, judgement.advice)
-        for run in runs
-        for judgement in _judgements(run)
+        for run, judgements in results
+        for judgement in judgements
     ]
     deciders = deciding(judgement for _, judgement, _ in judged)
-    frameworks = tuple(_framework(run, deciders, folders) for run in runs)
+    frameworks = tuple(_framework(*each, deciders, folders) for each in results)
 
     loaded = [library.path for each in frameworks for library in each.libraries if library.path]
     in_use = any(run.result for run in runs)
@@ -118,10 +119,12 @@ def _judgements(run: TargetRun[list[Judgement]]) -> list[Judgement]:
 
 
 def _framework(
-    run: TargetRun[list[Judgement]], deciders: Sequence[Judgement], folders: Sequence[Path]
+    run: TargetRun[list[Judgement]],
+    judgements: Sequence[Judgement],
+    deciders: Sequence[Judgement],
+    folders: Sequence[Path],
 ) -> FrameworkReport:
     name, version, _, warnings = run.header
-    judgements = _judgements(run)
     if not judgements or not run.opened:
         return FrameworkReport(name, version, warnings=(*warnings, run.skipped))
     audience, libraries = Audience(run.opened.python, folders), []

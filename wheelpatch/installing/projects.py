@@ -196,13 +196,21 @@ class Project:
             for each in document.dependencies
             if each.name in plan.judgements and not _admits(each, plan)
         )
-        for each in (_as_chosen(each, plan) for each in (*outgrown, *self.asked)):
-            if document.lists_dependencies:
-                document.require(each)
-            else:
-                kept.setdefault(each.name, Recorded(each))
-        document.keep(list(kept.values()), _displaced(plan))
-        files = {_FILE: str(document)}
+        required = [_as_chosen(each, plan) for each in (*outgrown, *self.asked)]
+        if not document.lists_dependencies:
+            kept |= {each.name: kept.get(each.name, Recorded(each)) for each in required}
+
+        def edit(copy: Pyproject) -> None:
+            for each in required if document.lists_dependencies else ():
+                copy.require(each)
+            copy.keep(list(kept.values()), _displaced(plan))
+
+        if (text := document.edited(edit)) is None:
+            raise InputError(
+                f"{self.root / _FILE} cannot be edited safely, for the way its tables are written.",
+                f"Give each a heading of its own, such as [tool.{document.TOOL}]. {_ALONE}",
+            )
+        files = {_FILE: text}
         # Else a new environment could get a Python that the wheels are not for.
         has_wheels = any(each.source for each in kept.values())
         if self.by_uv and has_wheels and not (self.root / _PIN).exists():

@@ -6,7 +6,8 @@ project, and a later run can tell our lines from the user's.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,9 @@ import tomlkit
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from tomlkit.exceptions import TOMLKitError
 
+from wheelpatch.cuda.data import tomllib
 from wheelpatch.installing.contents import parsed
 
 GROUP = "wheelpatch"
@@ -41,7 +44,10 @@ class Recorded:
 class Pyproject(ABC):
     """`markers` describes this machine. Other platforms, and older Pythons, keep what they had."""
 
+    TOOL = ""
+
     def __init__(self, text: str, markers: Mapping[str, str]) -> None:
+        self._text = text
         self._document: Any = tomlkit.parse(text)
         self._ending = "\r\n" if "\r\n" in text else "\n"
         self._markers = dict(markers)
@@ -53,8 +59,29 @@ class Pyproject(ABC):
         self._here = " and ".join(f"{key} {holds} '{markers[key]}'" for key, holds, _ in tests)
         self._elsewhere = " or ".join(f"{key} {fails} '{markers[key]}'" for key, _, fails in tests)
 
-    def __str__(self) -> str:
-        return re.sub(r"\r?\n", self._ending, tomlkit.dumps(self._document))
+    def edited(self, edit: Callable[["Pyproject"], None]) -> str | None:
+        """The text after an edit, or None if it cannot be made in this file's layout.
+
+        tomlkit misplaces what is added below dotted keys or in an inline table. So the result must
+        read like that for a plain layout, and if it does not, the tool's table is written anew.
+        """
+
+        def after(text: str) -> str:
+            edit(document := type(self)(text, self._markers))
+            return re.sub(r"\r?\n", self._ending, tomlkit.dumps(document._document))
+
+        def with_plain_table() -> str:
+            document: Any = tomlkit.parse(self._text)
+            own = {self.TOOL: document["tool"].pop(self.TOOL).unwrap()}
+            return f"{tomlkit.dumps(document)}\n{tomlkit.dumps({'tool': own})}"
+
+        expected = tomllib.loads(after(tomlkit.dumps(self._document.unwrap())))
+        for is_anew in (False, True):
+            with suppress(TOMLKitError, ValueError, KeyError):
+                text = after(with_plain_table() if is_anew else self._text)
+                if tomllib.loads(text) == expected:
+                    return self._text if expected == tomllib.loads(self._text) else text
+        return None
 
     def get(self, *keys: str) -> Any:
         """The value under some keys, or an empty table."""
@@ -120,6 +147,8 @@ class Pyproject(ABC):
 
 
 class ForUv(Pyproject):
+    TOOL = "uv"
+
     def kept(self) -> dict[str, Recorded]:
         found = {}
         for each in parsed(map(str, self.get("dependency-groups", GROUP))):
@@ -156,8 +185,7 @@ class ForUv(Pyproject):
         settings = self._table("tool", "uv")
         if "default-groups" not in settings:
             # uv's own default is the group `dev`, which must exist once it is named.
-            if "dev-dependencies" not in settings:
-                self._table("dependency-groups").setdefault("dev", [])
+            self._table("dependency-groups").setdefault("dev", [])
             settings["default-groups"] = ["dev"]
         if (groups := settings["default-groups"]) != "all" and GROUP not in groups:
             groups.append(GROUP)
@@ -190,6 +218,7 @@ class ForUv(Pyproject):
 
 
 class ForPoetry(Pyproject):
+    TOOL = "poetry"
     _KEYS = ("tool", "poetry", "group", GROUP, "dependencies")
 
     @property

@@ -96,6 +96,8 @@ def read_request(
     """From the command line: requirements, their files, and options with their values."""
     request = Request(holds, list(texts))
     for text in texts:
+        if text.endswith((".txt", ".in")) and os.path.isfile(text):  # No index is to be asked.
+            raise InputError(f"{text} is a file, and not a package.", f"Write -r {text}.")
         request.add(text.strip())
     for name, value in (*(("-r", file) for file in files), *options):
         request.typed += filter(None, [name, value])
