@@ -17,6 +17,7 @@ import tempfile
 import time
 import warnings
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 # A number may differ by this share of itself, plus this share of the largest in the sample's
@@ -168,6 +169,7 @@ def with_one_right_answer(op, sample, kind):
     """Change a sample for which PyTorch's own CUDA code need not give what its CPU code does."""
     if kind == torch.float32:
         return sample
+    options = sample.kwargs.get("options")
     if op.name in SAMPLING:
         grid = sample.args[0].detach()
         grid.copy_((grid.cpu() * 16).round() / 16)
@@ -181,6 +183,10 @@ def with_one_right_answer(op, sample, kind):
     elif op.name == "linspace" and not kind.is_floating_point and sample.args[1] > 2:
         # The card's step is a float32 and the CPU's a float64, and the points are rounded down.
         sample.args = sample.args[0], 33
+    elif getattr(options, "acc_policy", None) == "auto" and kind.itemsize == 2:
+        # Left to itself, linear_cross_entropy has float32 logits on the CPU, and on no card.
+        chosen = replace(options, acc_policy="compact", acc_dtype=torch.float32)
+        sample.kwargs = {**sample.kwargs, "options": chosen}
     return sample
 
 
