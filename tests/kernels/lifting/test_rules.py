@@ -193,3 +193,16 @@ def test_each_rule_has_a_case(monkeypatch, request):
 def test_random_programs_give_what_their_sources_do(seeds):
     cases = tuple(map(program, seeds))
     assert_equal(cases, round_trip.lifted(built(cases)[2], 61), 61)
+
+
+@ci
+@pytest.mark.parametrize("first", [0, 8, 24])
+def test_votes_on_seven_bits_assemble_for_12_0(first):
+    """As in CUB's radix sort, ptxas cannot tell that the warps which get here are whole."""
+    tests = "".join(f"and.b32 r0,a,{1 << first + n}; setp.ne.u32 p{n},r0,0;" for n in range(7))
+    votes = "".join(f"vote.sync.ballot.b32 r0,p{n},-1; mad.lo.u32 x,x,33,r0;" for n in range(7))
+    code = f"setp.gt.u32 p7,tid,31; @p7 bra done; {tests} {votes} @p0 add.u32 x,x,b;\ndone:"
+    cases = (round_trip.Case(code),)
+    text = round_trip.lifted(built(cases, 86)[2], 120)
+    assert round_trip.assembled(text, 120)
+    assert_equal(cases, text, 120, 86)

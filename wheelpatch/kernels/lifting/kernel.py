@@ -1,5 +1,6 @@
 """Lifts one kernel: the order of the passes, and the text of its functions."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -28,6 +29,9 @@ from wheelpatch.kernels.traps import TRAP_BODY, Unsupported
 _LARGEST_BLOCK = 1024
 _STACK_POINTER, _STACK_TOP = "R1", "c[0x0][0x28]"
 _GROWING_STACK = 1024  # What the driver gives each thread unless the host asks for more.
+_SEVENTH_BIT = re.compile(
+    r"(and\.b32 (\w+),(\w+),(64|16384|4194304|1073741824);)setp\.ne\.u32 (\w+),\2,0;"
+)
 _TEMPORARIES = ".reg .b32 t<8>,x<8>;.reg .b64 q<4>,X<8>;.reg .pred p<4>,y<8>,g,PT;mov.pred PT,1;"
 
 
@@ -221,9 +225,22 @@ class _Writer:
             self._shared.system_calls.update(
                 n[5:] for n in names if n[:5] == "CALL." and n[5:8] != "REL"
             )
+        if "vote." in text:
+            text = _SEVENTH_BIT.sub(_tested_by_sign, text)
         if "$bank3" in used:
             text = text.replace("$choose;", self.constants.choice())
         return f"{_declared(registers)}{_TEMPORARIES}{text}", used
+
+
+def _tested_by_sign(test: re.Match[str]) -> str:
+    """The same test of a byte's seventh bit, in a shape that ptxas keeps apart from the other six.
+
+    It would make all seven in one instruction, which fills every predicate register. From 9.0 on a
+    vote may need one more, and ptxas 12.9 and 13.0 then refuse the module, as for CUB's radix sort.
+    """
+    masking, _, word, bit, predicate = test.groups()
+    shift = f"shl.b32 top,{word},{32 - int(bit).bit_length()};"
+    return f"{{.reg .b32 top;{shift}{masking}setp.lt.s32 {predicate},top,0;}}"
 
 
 def _label(at: int, routine: Routine) -> str:
