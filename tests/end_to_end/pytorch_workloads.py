@@ -78,6 +78,11 @@ def with_compile():
     """The networks that follow are trained under torch.compile."""
     global COMPILED
     COMPILED = True
+    if torch.__version__ < "2.7":
+        # To time a kernel's variants, these clear 256 MB again and again, for hours when simulated.
+        from torch._inductor import config
+
+        config.triton.autotune_pointwise = config.dynamic_scale_rblock = False
 
 
 def convolutional_network():

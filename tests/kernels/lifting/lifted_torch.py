@@ -8,6 +8,7 @@ whose older bodies are only an assertion that fails.
 import os
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
@@ -17,11 +18,12 @@ from tests.helpers.image_check import CUBIN, PTX, entries
 from tests.helpers.scenarios import wheelpatch
 from tests.kernels.lifting import cuda_c
 from tests.kernels.lifting.libraries import forget_hashes, keep_one_image
-from wheelpatch.threads import ordered_map
 
 LIBRARIES = "torch/lib/libtorch_cuda*.so"
-# Flash attention takes as long to assemble as all the rest, so most of its modules are left out.
+# These modules are slow to assemble, and no check needs them: most of flash attention, the kernels
+# for lists of tensors, and some random distributions.
 UNUSED = rb"flash_fwd_splitkv|kernel_traitsILi(32|96|160|192|224|256)E"
+UNUSED += rb"|multi_tensor_apply|poisson_cuda"
 POSE = """
 if cuda.is_available():
     _ask = ctypes.CDLL("libtorch_cuda.so")._ZN2at4cuda26getCurrentDevicePropertiesEv
@@ -90,13 +92,7 @@ def assemble_ahead(site, card, tools):
 
     def assembled(entry):
         text = entry.image().rstrip(b"\0")
-        try:
-            return cuda_c.cubin(text, "13.0", sm=card, tools=tools)
-        except AssertionError as error:
-            # For two modules of sorts, ptxas 13.0 fails to bring code for Pascal to a later card.
-            print(error)
-            text = re.sub(rb"\.target sm_\d+", b".target sm_75", text, count=1)
-            return cuda_c.cubin(text, "13.0", sm=card, tools=tools)
+        return cuda_c.cubin(text, "13.0", "--split-compile=4", sm=card, tools=tools)
 
     def choose(offered):
         texts = (entry for entry in offered if entry.kind == PTX)
@@ -105,8 +101,8 @@ def assemble_ahead(site, card, tools):
     for library in site.glob(LIBRARIES):
         texts = {bytes(entry.payload): entry for entry in _found(library, PTX)}
         order = sorted(texts, key=len, reverse=True)
-        made = ordered_map(lambda key, texts=texts: assembled(texts[key]), order, os.cpu_count())
-        cubins = dict(zip(order, made, strict=True))
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            cubins = dict(zip(order, pool.map(assembled, map(texts.get, order)), strict=True))
         keep_one_image(library, choose)
 
 
