@@ -111,12 +111,9 @@ class Constants:
             low, high = _SPECIAL[at], _SPECIAL[at + 4]
             return f"{{.reg .b32 l;mov.u32 l,%{low};mov.u32 $r,%{high};mov.b64 {name},{{l,$r}};}}"
         if bank == 0 and size == 4 and at == _STACK:
-            stack = self._stack()
-            return (
-                f"mov.u32 {name},{stack};add.u32 {name},{name},{self._code.stack};"
-                if stack
-                else f"mov.u32 {name},0;"
-            )
+            # From an address of 32 bits, ptxas would make an indexed array into chains of moves.
+            start = f"mov.u64 $q,{self._stack() or 0};cvt.u32.u64 {name},$q;"
+            return f"{start}add.u32 {name},{name},{self._code.stack};"
         text = self._address(bank, at & ~7)
         if not text:
             raise Unsupported(f"c[{bank:#x}][{at:#x}]")

@@ -102,15 +102,20 @@ def _with_stack_checks(steps: list[Step], size: int) -> Iterator[Step]:
 
 
 def _header(code: Code, card: int) -> str:
-    """Without launch bounds, a kernel may take as many registers as it did, and no more.
+    """A kernel without launch bounds must still fit the largest block that it did.
 
-    The host may rely on that to launch a large block.
+    Under `.maxntid`, ptxas saves registers where that lets more warps run. It spends all those
+    that `.maxnreg` allows, so that is for kernels which had too many for the largest block.
     """
-    kernel, limits = code.kernel, limits_for(card)
-    registers = max(
-        limits.registers_per_block // _LARGEST_BLOCK, kernel.registers + -kernel.registers % 8
-    )
-    bounds = code.bounds or f"maxnreg {min(registers, limits.registers_per_thread)}"
+    limits = limits_for(card)
+    registers = min(code.kernel.registers, limits.registers_per_thread)
+    if code.bounds or registers * _LARGEST_BLOCK <= limits.registers_per_block:
+        bounds = code.bounds or f"maxntid {_LARGEST_BLOCK},1,1"
+    else:
+        # A block gets registers in eights for each thread, and for four warps at a time.
+        fours = limits.registers_per_block // (128 * (registers + -registers % 8))
+        most = limits.registers_per_block // (128 * fours) & -8
+        bounds = f"maxnreg {min(most, limits.registers_per_thread)}"
     return f"{_entry(code)}.{bounds}\n"
 
 

@@ -13,7 +13,7 @@ from functools import lru_cache
 from itertools import zip_longest
 
 from wheelpatch.kernels.lifting import translation
-from wheelpatch.kernels.lifting.operands import BITS, FILES, NAMES, PREDICATES
+from wheelpatch.kernels.lifting.operands import BITS, FILES, NAMES, PREDICATES, following
 from wheelpatch.kernels.lifting.rules import Role
 from wheelpatch.kernels.lifting.translation import Step
 
@@ -28,7 +28,8 @@ def join(steps: list[Step]) -> None:
     saves: dict[int, set[Step]] = {}
     for at in [at for at, step in enumerate(steps) if step.role is role]:
         second = steps[at]
-        link = _link(second)
+        if not (link := _link(second)):
+            continue
         written = touched = 0
         for before in range(at - 1, max(at - _FARTHEST, -1), -1):
             first = steps[before]
@@ -92,6 +93,8 @@ def _joined(first: Step, second: Step, low: int, lost: int) -> tuple[Step, Step,
         _, name, (result, _) = second.instruction
         angle = (_TURNS_PER_RADIAN[operands[2]] + saved(operands[1])).replace("--", "")
         joined: tuple[str, ...] = (name.replace("MUFU", "RADIANS"), result, angle)
+    elif kind == "IMAD" and ".HI" in second.instruction.opcode:
+        joined = _high_product(first, second)
     elif kind == "ISETP":
         joined = _comparison(opcode, operands, second, saved)
     else:
@@ -102,6 +105,14 @@ def _joined(first: Step, second: Step, low: int, lost: int) -> tuple[Step, Step,
     if step.role == Role.UNKNOWN:
         return None
     return translation.without(first, low) if low else first, step, copies
+
+
+def _high_product(first: Step, second: Step) -> tuple[str, ...]:
+    """The first clears the low word of what the second adds to its product."""
+    _, name, operands = second.instruction
+    if first.value != 0 or name.endswith(".X") or len(operands) != 4:
+        return ()
+    return "MADHI" + name.partition(".HI")[2], *operands[:3], following(operands[3])
 
 
 def _comparison(

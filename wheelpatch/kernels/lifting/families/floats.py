@@ -59,9 +59,8 @@ def _set(m: Modifiers, d: str, a: str, b: str, c: str) -> str:
 
 
 def _set_halves(m: Modifiers, d: str, a: str, b: str, c: str) -> str:
-    true = 0x3C00 if m["BF"] else 0xFFFF
-    text = compare(m, _kind(m, "f16x2"), "p0|p1", a, b, c)
-    return f"{text}selp.b32 t0,{true},0,p0;selp.b32 t1,{true << 16},0,p1;or.b32 {d},t0,t1;"
+    kind = _kind(m, "f16x2.f16x2" if m["BF"] else "u32.f16x2")
+    return compare(m, kind, d, a, b, c).replace("setp", "set")
 
 
 def _compare_halves(m: Modifiers, p: str, q: str, a: str, b: str, c: str) -> str:
@@ -176,7 +175,7 @@ RULES = (
         f"HSETP2 {_TEST}", "pred p, pred q = f16x2 a, f16x2 b, pred c", _compare_halves,
         "It is setp on a pair, with the low half's outcome first.",
     ),
-    Rule(f"HSET2 [BF] {_TEST}", f"{_F16}, pred c", _set_halves, "The same, as two halves."),
+    Rule(f"HSET2 [BF] {_TEST}", f"{_F16}, pred c", _set_halves, "It is set on a pair."),
     Rule(
         f"F2F [FTZ] to=F16|F32|F64 from=F16|F32|F64 {_ROUND}", "<to> d = <from> a", _to_float,
         "It is cvt. A half fills the low end of its register, and zeros the rest.",

@@ -17,6 +17,10 @@ def _packed(m: Modifiers, d: str, high: str, low: str) -> str:
     return f"cvt.{rounding}{clamps}.{m['to'] or 'f16'}x2.f32 {d},{high},{low};"
 
 
+def _to_bfloat(m: Modifiers, d: str, a: str) -> str:
+    return f"{{.reg .b16 h0;cvt.{m['round'] or 'rn'}.bf16.f32 h0,{a};cvt.u32.u16 {d},h0;}}"
+
+
 def _to_bytes(m: Modifiers, d: str, *sources: str) -> str:
     """The low half of the last source goes above the two bytes."""
     *values, kept = sources
@@ -59,8 +63,7 @@ RULES = (
         lambda m, d, a, _: _packed(m, d, "0f00000000", a), "The same, with zeros above one half.",
     ),
     Rule(
-        "F2F to=BF16 F32 [round=RZ]", "b32 d = f32 a",
-        lambda m, d, a: _packed(m, d, "0f00000000", a), "As above.",
+        "F2F to=BF16 F32 [round=RZ]", "b32 d = f32 a", _to_bfloat, "It is cvt to one bfloat16.",
     ),
     Rule(
         f"F2FP SATFINITE [RELU] to={_BYTE} F32 PACK_AB_MERGE_C", "b32 d = f32 a, f32 b, u16 c",

@@ -1,7 +1,7 @@
 """Integer arithmetic and comparisons.
 
 The machine keeps a carry in a predicate. The rules for one instruction work that out the long way;
-`pairs.py` joins most pairs of instructions into the made-up ones whose names end in 64.
+`pairs.py` joins most pairs of instructions into the made-up ones at the end of the table.
 """
 
 from wheelpatch.kernels.lifting.rules import Modifiers, Role, Rule, both, compare, select
@@ -175,7 +175,7 @@ RULES = (
     ),
     Rule(
         f"{_IMAD} part=HI [U32] [X]", "b32 d, pred? p = b32 a, b32 b, v64 c, pred? x",
-        _multiply_wide, "The same, of which it keeps the high word.",
+        _multiply_wide, "The same, of which it keeps the high word.", Role.SECOND,
     ),
     Rule(
         f"ISETP|UISETP {_TEST}", "pred p, pred q = b32 a, b32 b, pred c", _compare,
@@ -198,6 +198,10 @@ RULES = (
     Rule(
         "IDP ways=4A|2A [half=LO|HI] a=S8|U8|S16|U16 b=S8|U8", "b32 d = b32 a, b32 b, b32 c", _dot,
         "It is dp4a or dp2a.",
+    ),
+    Rule(
+        "MADHI [U32]", "b32 d = b32 a, b32 b, b32 c", "mad.hi<U32:s32> d,a,b,c;",
+        "Where the low word that IMAD.HI adds is zero, it cannot carry.",
     ),
     Rule(
         "IADD64", "b32 l, b32 h = s64 a, s64 b, s64 c", _add_long,
