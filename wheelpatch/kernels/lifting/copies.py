@@ -16,6 +16,8 @@ _AT_MOST_ON_0 = 0b1000  # Bits 44 to 47 of a DEPBAR. Bits 38 to 43 have the coun
 
 def mark_waits(text: bytes, steps: list[Step]) -> None:
     """ptxas keeps scoreboard 0 for the copies. If it has not, each group is awaited at once."""
+    if _COMMIT & 0xFF not in text[::16]:  # A quick look, which settles it for most kernels.
+        return
     commits = [at for at, step in enumerate(steps) if step.instruction.opcode == "LDGDEPBAR"]
     if not commits:
         return

@@ -72,7 +72,7 @@ def lifted(code: Code, steps: list[Step], shared: Shared) -> str:
         linking.link(block.steps, addresses, shared.known)
     for block in holding(Role.SECOND):
         pairs.join(block.steps)
-    if any(block.unbounded for block in blocks) or any(map(_allocates, distinct)):
+    if any(block.unbounded for block in blocks) or _allocates(distinct):
         code = replace(code, stack=code.stack + _GROWING_STACK)
         for block in blocks:
             block.steps = list(_with_stack_checks(block.steps, code.stack))
@@ -88,10 +88,10 @@ def lifted(code: Code, steps: list[Step], shared: Shared) -> str:
     return f"{_header(code, shared.card)}{{{prologue}{{{body}}}}}\n"
 
 
-def _allocates(step: Step) -> bool:
-    """Whether it moves the stack pointer by an amount that is known only at run time."""
+def _allocates(steps: set[Step]) -> bool:
+    """Whether one moves the stack pointer by an amount that is known only at run time."""
     pointer = BITS[_STACK_POINTER]
-    return bool(step.writes & pointer and step.reads & ~PREDICATES & ~pointer)
+    return any(step.reads & ~PREDICATES & ~pointer for step in steps if step.writes & pointer)
 
 
 def _with_stack_checks(steps: list[Step], size: int) -> Iterator[Step]:
@@ -221,7 +221,7 @@ class _Writer:
         if earlier:
             pieces[0] += _loop_head(sorted(earlier), routine)
         for step in distinct:
-            registers |= step.reads | step.writes
+            registers |= step.touches
             if step.constants:
                 used.update(step.constants)
         text = "".join(pieces)

@@ -18,28 +18,37 @@ _BIT = {sign + name: bit for name, bit in BITS.items() if "P" in name for sign i
 class _Guarded:
     """The registers that are live only under one guard, on a walk back through a block."""
 
+    __slots__ = ("_guards", "_held", "_under", "watched")
+
     def __init__(self) -> None:
-        self._under: dict[str, int] = {}
-        self.watched = 0  # These registers and their guards.
+        self._under: dict[str, int] = {}  # No register is under two guards.
+        self._held = self._guards = 0  # All those registers, and the predicates of the guards.
+        self.watched = 0  # Both. An unguarded step that touches none of them need not be shown.
 
     def before(self, step: Step, live: int) -> tuple[int, int]:
         """What is live before the step, and those of its results whose old values nothing reads."""
-        guard, reads, writes = step.guard, step.reads, step.writes
-        under = {g: each for g, each in self._under.items() if each and not _BIT[g] & writes}
-        stale = own = 0
+        guard, reads, writes, under = step.guard, step.reads, step.writes, self._under
+        held = self._held
+        if writes & self._guards:
+            for each in [each for each in under if _BIT[each] & writes]:
+                held ^= under.pop(each)
+            self._guards &= ~writes
+        own = under.get(guard, 0)
+        if elsewhere := (reads if guard else step.touches) & (held ^ own):
+            held ^= elsewhere
+            for each in under:
+                under[each] &= ~elsewhere
+        stale = 0
         if guard:
-            own, other = under.pop(guard, 0), translation.negated(guard)
             stale = writes & (own | ~live)
-            under[other] = under.get(other, 0) | writes & ~stale & ~sum(under.values())
+            if unwritten := writes & live & ~(held | reads):  # The other lanes' values are read.
+                other = translation.negated(guard)
+                under[other] = under.get(other, 0) | unwritten
             live &= ~stale
-            own = (own & ~writes | reads & ~live) & ~_BIT[guard]
-        settled = reads if guard else reads | writes
-        under = {g: left for g, each in under.items() if (left := each & ~settled)}
-        if own:
-            under[guard] = own
-        self._under, self.watched = under, 0
-        for each, registers in under.items():
-            self.watched |= registers | _BIT[each]
+            under[guard] = now = own & ~writes | reads & ~(live | _BIT[guard])
+            held = held ^ own | now | unwritten
+            self._guards |= _BIT[guard]
+        self._held, self.watched = held, held | self._guards
         return live & step.keeps | reads, stale
 
 

@@ -67,14 +67,14 @@ def lift(cubin: bytes, card: int) -> Lifted:
     """
     program = screening.read(cubin)
     obstacles = screening.obstacles(program, card)
-    _learn(_liftable(program, obstacles), program.arch)
+    liftable = _liftable(program, obstacles)
     shared = kernel.Shared(program, card, Variables(program), linking.system_calls(program))
     kernels = []
     for code in program.kernels:
         name = code.kernel.name
         if name not in obstacles:
             try:
-                steps = translation.steps(decoding.words(code.text), program.arch)
+                steps = _steps(code, liftable, program.arch)
                 kernels.append(kernel.lifted(code, steps, shared))
             except Unsupported as obstacle:
                 obstacles[name] = obstacle.with_traceback(None)
@@ -95,6 +95,16 @@ def lift(cubin: bytes, card: int) -> Lifted:
         *kernels,
     ]
     return Lifted(unmarked("".join(parts)).encode(), screening.as_trapped(obstacles))
+
+
+def _steps(code: Code, kernels: list[Code], arch: int) -> list[translation.Step]:
+    """Unless `prepare` has decoded the words, those of all the kernels are decoded now."""
+    words = decoding.words(code.text)
+    try:
+        return translation.steps(words, arch)
+    except KeyError:
+        _learn(kernels, arch)
+        return translation.steps(words, arch)
 
 
 def _liftable(program: Program, obstacles: dict[str, Unsupported]) -> list[Code]:

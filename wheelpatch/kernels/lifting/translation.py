@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from itertools import repeat
 
 from wheelpatch.formats import forms
 from wheelpatch.kernels.lifting import decoding, proven
@@ -55,8 +56,9 @@ class Step:
         guard = instruction.guard
         self.keeps = -1 if guard else ~writes
         self.touches = reads | writes
-        # The guard, if the text depends on it.
-        self.guard = guard if guard and reads & BITS.get(guard.lstrip("!"), 0) else ""
+        # The guard as liveness knows it: that of a mere branch is of no use there.
+        matters = guard and role < Role.JUMP
+        self.guard = guard if matters and reads & BITS.get(guard.lstrip("!"), 0) else ""
         pure = role <= Role.SECOND
         self.needed = writes if pure else writes | ALWAYS
         # The predicates that it writes besides a register, such as a carry.
@@ -122,6 +124,7 @@ def _is_proven(match: _Match, operands: tuple[frozenset[str], ...]) -> bool:
 
 
 def steps(words: Iterable[bytes], arch: int) -> list[Step]:
+    """Raises `KeyError` for a word that has not been learnt, or has been forgotten since."""
     return list(map(_known[arch].__getitem__, words))
 
 
@@ -165,7 +168,7 @@ def refusal(instruction: Instruction) -> Unsupported:
 
 
 def _shape(operands: tuple[str, ...]) -> str:
-    return "".join([_SHAPES.get(token, "x") for token in operands])
+    return "".join(map(_SHAPES.get, operands, repeat("x")))
 
 
 def _translated(instruction: Instruction) -> tuple[Step, _Match | None]:
