@@ -21,7 +21,7 @@ _SCHEDULE = (bytes(byte & 1 | 0xC2 for byte in range(256)), b"\x0f" * 256, bytes
 _LINE = re.compile(r"/\*([0-9a-f]+)\*/ +(?:@(\S+) +)?([^ ;\n]+)([^;\n]*);")
 _NUMBER = r" [-+]?(?:INF|[QS]NAN|\d(?!x)[\d.e+-]*)"
 _FLOAT = re.compile(f"{_NUMBER}(?: ?,{_NUMBER})?")  # One float, or two halves.
-_HINTS = re.compile(r"desc\[\w+\]|\.reuse")  # An address's policy for the caches, and a register's.
+_POLICY = re.compile(r"desc\[\w+\]")  # An address's hint for the caches. A register's is `.reuse`.
 _WITH_IMMEDIATE = (2, 4)  # Values of bits 9 to 11.
 _RELATIVE = ("BRA", "CALL.REL")
 _MOST_RUNS = 40
@@ -74,7 +74,8 @@ def decode(wanted: Sequence[bytes], arch: int) -> Iterator[tuple[bytes, Instruct
     while waiting:
         batch, runs = waiting.pop(), runs + 1
         text, complaint = _disassemble(batch, LIFTABLE[arch].nvdisasm_name)
-        lines = _LINE.findall(text)
+        text = text.replace("] [", "][").replace("URZ", "RZ").replace("UPT", "PT")
+        lines = _LINE.findall(_POLICY.sub("", text).replace(".reuse", ""))
         if not complaint and len(lines) == len(batch):
             yield from zip(batch, map(_parsed, batch, lines), strict=True)
         elif runs > _MOST_RUNS:
@@ -115,12 +116,9 @@ def _parsed(word: bytes, line: tuple[str, ...]) -> Instruction:
         word[1] >> 1 & 7 in _WITH_IMMEDIATE and opcode[0] in "DFHM"
     ):  # A printed NaN has lost its bits.
         rest = _FLOAT.sub(f" {int.from_bytes(word[4:8], 'little'):#x}", rest)
-    rest = rest.replace("] [", "][").replace("URZ", "RZ").replace("UPT", "PT")
-    operands = _HINTS.sub("", rest).replace(",", " ").split()
+    operands = rest.replace(",", " ").split()
     if opcode.startswith("DEPBAR"):  # Its operands name scoreboards, which `copies.py` reads.
         operands = []
     elif opcode.startswith(_RELATIVE):
         operands[-1] = hex(int(operands[-1], 16) - int(address, 16))
-    return Instruction(
-        intern(guard.replace("UPT", "PT")), intern(opcode), tuple(map(intern, operands))
-    )
+    return Instruction(intern(guard), intern(opcode), tuple(map(intern, operands)))

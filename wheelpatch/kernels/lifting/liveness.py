@@ -6,12 +6,15 @@ A write under a guard leaves the old value in the other lanes. Often nothing rea
 readers have the same guard. ptxas cannot tell from our branches, and would keep a register for it.
 """
 
+from functools import lru_cache
+
 from wheelpatch.kernels.lifting import translation
 from wheelpatch.kernels.lifting.flow import RETURN, Block, Routine
 from wheelpatch.kernels.lifting.operands import ALWAYS, BITS
 from wheelpatch.kernels.lifting.translation import Step
 
 _Summary = tuple[int, Block, int, int]  # A block's start, and what it reads first and keeps.
+_REMEMBERED = 1 << 12  # A template's kernels have many blocks in common.
 _BIT = {sign + name: bit for name, bit in BITS.items() if "P" in name for sign in ("", "!")}
 
 
@@ -74,19 +77,23 @@ def analyse(routines: list[Routine]) -> None:
 def _summaries(routine: Routine) -> list[_Summary]:
     found = []
     for start, block in reversed(routine.blocks.items()):
-        reads, keeps = 0, -1
-        if block.callee:
-            reads = block.callee.reads
-            keeps = -1 if block.steps[-1].instruction.guard else block.callee.keeps
-        guarded = _Guarded()
-        for step in reversed(block.steps):
-            if step.guard or step.touches & guarded.watched:
-                reads = guarded.before(step, reads)[0]
-            else:
-                reads = reads & step.keeps | step.reads
-            keeps &= step.keeps
+        reads, keeps = _summary(tuple(block.steps), block.callee.reads if block.callee else 0)
+        if block.callee and not block.steps[-1].instruction.guard:
+            keeps &= block.callee.keeps
         found.append((start, block, reads, keeps))
     return found
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _summary(steps: tuple[Step, ...], reads: int) -> tuple[int, int]:
+    keeps, guarded = -1, _Guarded()
+    for step in reversed(steps):
+        if step.guard or step.touches & guarded.watched:
+            reads = guarded.before(step, reads)[0]
+        else:
+            reads = reads & step.keeps | step.reads
+        keeps &= step.keeps
+    return reads, keeps
 
 
 def _solve(routine: Routine, summaries: list[_Summary], after: int) -> int:
@@ -107,13 +114,16 @@ def _solve(routine: Routine, summaries: list[_Summary], after: int) -> int:
     return before[routine.start]
 
 
-def needed(block: Block) -> list[Step]:
+def needed(block: Block) -> tuple[Step, ...]:
     """The block's steps without those, and without the carries, that nothing reads."""
-    live = block.live | ALWAYS
-    if block.callee:
-        live |= block.callee.arguments
+    arguments = block.callee.arguments if block.callee else 0
+    return _needed(tuple(block.steps), block.live | arguments | ALWAYS)
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _needed(steps: tuple[Step, ...], live: int) -> tuple[Step, ...]:
     kept, guarded = [], _Guarded()
-    for step in reversed(block.steps):
+    for step in reversed(steps):
         if step.needed & live:
             if step.flags and not step.flags & live:
                 step = translation.without(step, step.flags)
@@ -124,5 +134,4 @@ def needed(block: Block) -> list[Step]:
             else:
                 live = live & step.keeps | step.reads
             kept.append(step)
-    kept.reverse()
-    return kept
+    return tuple(reversed(kept))
