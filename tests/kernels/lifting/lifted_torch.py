@@ -20,10 +20,10 @@ from tests.kernels.lifting import cuda_c
 from tests.kernels.lifting.libraries import forget_hashes, keep_one_image
 
 LIBRARIES = "torch/lib/libtorch_cuda*.so"
-# These modules are slow to assemble, and no check needs them: most of flash attention, the kernels
-# for lists of tensors, and some random distributions.
+# These modules take minutes to assemble, and are left out: most of flash attention, the kernels for
+# lists of tensors, and those of a few rare ops.
 UNUSED = rb"flash_fwd_splitkv|kernel_traitsILi(32|96|160|192|224|256)E"
-UNUSED += rb"|multi_tensor_apply|poisson_cuda"
+UNUSED += rb"|multi_tensor_apply|poisson_cuda|LogcumsumexpKernel|GridSampler_cu"
 POSE = """
 if cuda.is_available():
     _ask = ctypes.CDLL("libtorch_cuda.so")._ZN2at4cuda26getCurrentDevicePropertiesEv

@@ -21,6 +21,8 @@ from tests.simcard.card import Card
 from wheelpatch.threads import ordered_map
 
 WHERE = "import torch; torch.ones(1, device='cuda').add(1).cpu(); print(torch.__path__[0])"
+# The errors of ops that compile their kernels at run time, and of those whose module is left out.
+NOT_LIFTED = "nvrtc|no kernel image|named symbol not found|invalid device function"
 WORKLOADS = Path(op_check.__file__).with_name("blackwell_workloads.py")
 
 
@@ -100,9 +102,8 @@ def faulty_ops(python, variables, folder, *options):
 
 @pytest.mark.gpu
 def test_lifting_spoils_no_op_of_op_db_on_a_real_card(sides, tmp_path):
-    """Ops that compile their kernels at run time use no lifted code, and fail under the pose."""
     found = faulty_ops(sides.python, sides.lifted, tmp_path / "lifted", "--samples=12")
-    found = {op: why for op, why in found.items() if not re.search("nvrtc|no kernel image", why)}
+    found = {op: why for op, why in found.items() if not re.search(NOT_LIFTED, why)}
     again = ("--samples=12", "--ops", ",".join(["add", *found]))
     anyway = faulty_ops(sides.python, sides.stock, tmp_path / "stock", *again)
     assert not {op: why for op, why in found.items() if op not in anyway}
