@@ -10,6 +10,8 @@ speed, and does not measure it. Needs no GPU.
 
 Without PATCHED, the stock wheel's cubins for 7.5 are lifted and assembled for --cc. Occupancy is
 the number of warps that a kernel's registers let a Maxwell or Pascal multiprocessor hold at once.
+A second figure counts whole blocks on 6.1, as NVIDIA's cuda_occupancy.h does. There a block is as
+large as the publisher's launch bounds allow, or has 128 threads, and static shared memory counts.
 """
 
 import argparse
@@ -24,6 +26,7 @@ from typing import NamedTuple
 from elftools.elf.elffile import ELFFile
 
 from tests.helpers import driver_check, image_check, nvidia
+from wheelpatch.formats.cubin import read_cubin
 from wheelpatch.kernels.lifting.module import lift
 from wheelpatch.kernels.lowering import lower
 
@@ -36,10 +39,16 @@ class Size(NamedTuple):
     code: int
     frame: int
     registers: int
+    shared: int
+    threads: int  # The most that its launch bounds allow, or 0.
 
     @property
     def occupancy(self):
         return min(64, 65536 // (32 * (self.registers + -self.registers % 8 or 8)) // 4 * 4)
+
+    def blocks(self, threads):
+        by_memory = (96 << 10) // (self.shared + -self.shared % 256 or 1)
+        return min(32, self.occupancy // -(-threads // 32), by_memory)
 
 
 def sizes(cubin):
@@ -48,8 +57,11 @@ def sizes(cubin):
     pairs = (struct.unpack("<II", found) for found in FRAME.findall(info))
     frames = {sections[".symtab"].get_symbol(symbol).name: size for symbol, size in pairs}
     texts = {name[6:]: each for name, each in sections.items() if name.startswith(".text.")}
+    launch = {kernel.name: (kernel.shared, kernel.threads) for kernel in read_cubin(cubin).kernels}
     return {
-        name: Size(text["sh_size"], frames.get(name, 0), text["sh_info"] >> 24)
+        name: Size(
+            text["sh_size"], frames.get(name, 0), text["sh_info"] >> 24, *launch.get(name, (0, 0))
+        )
         for name, text in texts.items()
     }
 
@@ -96,13 +108,20 @@ def side_by_side(text, sm, cubin):
 
 def summary(pairs):
     ratios = sorted(ours.code / theirs.code for ours, theirs in pairs)
-    spilling = sum(ours.frame > theirs.frame for ours, theirs in pairs)
-    crowded = sum(ours.occupancy < theirs.occupancy for ours, theirs in pairs)
+    growth = [ours.frame - theirs.frame for ours, theirs in pairs if ours.frame > theirs.frame]
+    crowded = [(ours, theirs) for ours, theirs in pairs if ours.occupancy < theirs.occupancy]
+    spared = sum(ours.frame < theirs.frame for ours, theirs in crowded)
+    roomier = sum(ours.occupancy > theirs.occupancy for ours, theirs in pairs)
+    fewer = sum(a.blocks(b.threads or 128) < b.blocks(b.threads or 128) for a, b in pairs)
+    count = len(pairs)
     return (
-        f"{len(ratios)} kernels: code size median {statistics.median(ratios):.2f}x,"
-        f" 90th percentile {ratios[len(ratios) * 9 // 10]:.2f}x, worst {ratios[-1]:.2f}x;"
-        f" {spilling / len(ratios):.1%} have a larger stack frame,"
-        f" and {crowded / len(ratios):.1%} a lower occupancy"
+        f"{count} kernels: code size median {statistics.median(ratios):.2f}x,"
+        f" 90th percentile {ratios[count * 9 // 10]:.2f}x, worst {ratios[-1]:.2f}x.\n"
+        f"  {len(growth) / count:.1%} have a larger stack frame,"
+        f" by up to {max(growth, default=0)} bytes.\n"
+        f"  {roomier / count:.1%} have a higher occupancy and {len(crowded) / count:.1%} a lower"
+        f" one, or {fewer / count:.1%} in whole blocks.\n"
+        f"  {spared / count:.1%} have a lower one where the publisher's has the larger frame."
     )
 
 
