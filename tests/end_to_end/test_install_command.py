@@ -9,6 +9,7 @@ import pytest
 from uv import find_uv_bin
 
 from tests.helpers import corpus
+from tests.helpers.index import made_up
 from tests.helpers.scenarios import wheelpatch
 from tests.simcard.host import variables
 
@@ -61,6 +62,19 @@ def test_faster_whisper_in_a_uv_project_survives_a_sync(tmp_path, monkeypatch):
     assert wheelpatch("verify", "--cc", "GTX 970")["serves"]
     opening = "import faster_whisper, ctypes; ctypes.CDLL('libcublas.so.12')"
     subprocess.run([".venv/bin/python", "-c", opening], check=True)
+
+
+def test_an_early_ctranslate2_gets_cudnn_8_beside_9(tmp_path):
+    python = new_environment(sys.executable, tmp_path / "env")
+    cudnn = made_up(tmp_path, "nvidia-cudnn-cu12", "9.10.2.21")
+    neighbour = made_up(tmp_path, "net", "1.0", ["nvidia-cudnn-cu12==9.10.2.21"])
+    subprocess.run([python, "-m", "pip", "install", cudnn, neighbour], check=True)
+    wheelpatch("install", "ctranslate2==4.4.0", "--cc", "T4", "--python", python, "--yes")
+    assert_consistent(python)
+    assert wheelpatch("verify", "--cc", "T4", "--python", python)["serves"]
+    asking = "import ctranslate2, ctypes; print(ctypes.CDLL('libcudnn.so.8').cudnnGetVersion())"
+    asking += "; ctypes.CDLL('libcudnn_ops_infer.so.8')"
+    assert subprocess.check_output([python, "-c", asking]) == b"8907\n"
 
 
 def test_tensorflow_1_installs_under_python_3_7_with_a_source_among_its_needs(tmp_path):

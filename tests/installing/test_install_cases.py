@@ -77,7 +77,7 @@ def test_35_where_that_is_ruled_out_cudnn_8_goes_beside_9(two_cudnns, place, als
     done = installed(place, "ctranslate2==4.4.0", *also, "--cc", "T4")
     assert "--target" not in done.out and not world.pip_check(place)
     assert before.items() < place.versions().items()
-    own = "nvidia-for-ctranslate2/nvidia/cudnn/lib"
+    own = "cudnn-for-ctranslate2/nvidia/cudnn/lib"
     assert cudnn_of(place, "ctranslate2") == {f"{own}/{n}" for n in world.cudnn_files("8.9.7.29")}
     assert cudnn_of(place, "torch") == {"nvidia/cudnn/lib/libcudnn.so.9"}
     assert builders.run("verify", "--cc", "T4", "--python", place.folder).status == 0
@@ -85,7 +85,31 @@ def test_35_where_that_is_ruled_out_cudnn_8_goes_beside_9(two_cudnns, place, als
     assert place.plan("--cc", "T4")["status"] == "unchanged"
 
     installed(place, "ctranslate2>=4.5", "--cc", "T4")
-    assert not list(place.site.glob("nvidia*for*"))
+    assert not list(place.site.glob("*cudnn?for*"))
+
+
+def test_35_a_pytorch_that_comes_as_a_dependency_takes_the_others_cudnn(
+    index, catalogue, place, here
+):
+    index.publish(world.framework(here, "ctranslate2", "4.5.0", EVERY_CARD, 9))
+    index.publish(world.cudnn_wheel(here, "9.10.2.21"))
+    index.add("nvidia-cudnn-cu13", "9.28")
+    index.add("torch", "2.7.1", ["nvidia-cudnn-cu12==9.10.2.21"], **OLD)
+    index.add("torch", "2.16.0", ["nvidia-cudnn-cu13"], **NEW)
+    index.add("whisperx", "1.0", ["ctranslate2", "torch"])
+    catalogue(index, "ctranslate2", "torch")
+    plan = place.plan("whisperx", "--cc", "T4")
+    assert (versions(plan)["torch"], plan["advice"]) == ("2.7.1", [])
+    assert [name for name in versions(plan) if "cudnn" in name] == ["nvidia-cudnn-cu12"]
+
+
+def test_a_package_outside_the_frameworks_gets_a_cudnn_that_has_the_card(index, place, here):
+    needs = ['nvidia-cudnn-cu12>=9.8,<10; extra == "cuda"']
+    index.publish(world.framework(here, "net", "1.0", EVERY_CARD, 9, needs, world.IN_WHEELS))
+    for version in ("9.10.2.21", "9.29.0.40"):
+        index.publish(world.cudnn_wheel(here, version))
+    installed(place, "net[cuda]", "--cc", "6.1")
+    assert builders.run("verify", "--cc", "6.1", "--python", place.folder).status == 0
 
 
 def test_48_repair_puts_back_a_gpu_build_that_the_cpu_build_overwrote(index, catalogue, place):

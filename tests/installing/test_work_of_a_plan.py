@@ -30,6 +30,14 @@ def test_a_package_that_pins_its_framework_is_resolved_once(index, catalogue, pl
     assert len(questions) == 1
 
 
+def test_a_release_that_cannot_serve_is_not_resolved(index, catalogue, place, questions):
+    index.add("xgboost", "3.2.0", arch=50, cuda="12.9")
+    index.add("xgboost", "3.5.0", arch=75, cuda="13.3")
+    catalogue(index, "xgboost")
+    assert versions(place.plan("xgboost", "--cc", "6.1")) == {"xgboost": "3.2.0"}
+    assert len(questions) == 1
+
+
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_no_source_of_a_catalogued_package_is_built_on_the_way(index, place, here):
     index.add("xformers", "1.0")

@@ -8,13 +8,27 @@ from packaging.requirements import Requirement
 
 from wheelpatch.catalogue.families import Family, families, family_of, rivals_of
 from wheelpatch.cuda.libraries import is_nvidia_name
+from wheelpatch.cuda.requirements import pin_moves
 from wheelpatch.errors import WheelpatchError
 from wheelpatch.facts.surroundings import Machine
 from wheelpatch.installing.contents import parsed
 from wheelpatch.installing.explaining import cannot_serve, nothing_fits, reasons_for
 from wheelpatch.installing.first_start import time_to_compile
-from wheelpatch.installing.foreseeing import hopeless, is_asked_for, serving_releases, unread
-from wheelpatch.installing.install_plan import InstallPlan, bare, broken, drop_cpu_rivals, removals
+from wheelpatch.installing.foreseeing import (
+    hopeless,
+    is_asked_for,
+    newest_catalogued,
+    serving_releases,
+    unread,
+)
+from wheelpatch.installing.install_plan import (
+    InstallPlan,
+    bare,
+    broken,
+    drop_cpu_rivals,
+    has_rival_libraries,
+    removals,
+)
 from wheelpatch.installing.requests import Request
 from wheelpatch.installing.resolving import (
     Installer,
@@ -114,7 +128,9 @@ class InstallPlanner:
         for each in (each for each in others if is_free and each.name in self.required):
             if judgement := hopeless(each, self.survey):
                 raise cannot_serve(judgement)
-        first = self.installer.resolve(question) if others or request.unnamed else {}
+        first = self._newest_in_vain(others) if is_free else {}
+        if not first and (others or request.unnamed):
+            first = self.installer.resolve(question)
         plan = InstallPlan(first, self.allow_partial, self.precompile)
         if is_free:
             question = self._with_serving_releases(question, others, plan)
@@ -130,7 +146,10 @@ class InstallPlanner:
             waiting.remove(family)
             neighbours = self._neighbours(family, asked, plan.lock, demands)
             told = plan.lock, question, self.survey, self.allow_partial, neighbours, holds
-            search = Search(family, asked.get(family, {}), *told)
+            # A PyTorch that came as a dependency has yet to choose its build, and so its libraries.
+            is_open = any(each.brings_libraries and each.name in plan.lock for each in waiting)
+            rivals = is_open or has_rival_libraries(first)
+            search = Search(family, asked.get(family, {}), *told, rivals)
             choice = self._choose(search.unpinned() if family in loose else search, plan)
             question, plan.lock, name = choice.question, choice.lock, choice.build.name
             choices.append(choice)
@@ -138,6 +157,7 @@ class InstallPlanner:
             needed = brought if family.brings_libraries else choice.libraries
             demands += ((name, each) for each in parsed(needed))
         question = self._with_judged_others(question, plan)
+        question = self._with_serving_libraries(question, plan)
         self._spare_bystanders(question, plan)
         self._replace_spoilt(plan)
         self._name_unread(plan)
@@ -155,6 +175,21 @@ class InstallPlanner:
             plan.reasons.append(f"{LOADER} is removed, as no framework is left that needs it.")
         plan.warnings += self._warnings(plan, first, others)
         return plan
+
+    def _newest_in_vain(self, others: Sequence[Requirement]) -> Lock:
+        """The newest release of a package that was asked for alone, if that cannot serve.
+
+        An older one is going to take its place, so what it requires need not be resolved.
+        """
+        [asked] = others if len(others) == 1 and not self.request.unnamed else [None]
+        if (
+            asked
+            and asked.name in self.required
+            and (build := newest_catalogued(asked, self.survey))
+        ):
+            judgement = self.survey.catalogued(build)
+            return {build.name: build} if judgement and judgement.route is Route.NONE else {}
+        return {}
 
     def packages(self, plan: InstallPlan) -> Iterator[PlannedPackage]:
         """The plan's rows: those with GPU code first, and the removals last."""
@@ -285,6 +320,27 @@ class InstallPlanner:
                 question = question.asking(*survey.lacking_libraries(name))
         if question != before:
             plan.lock = self.installer.resolve(question.within(*_pinned(plan, plan.judgements)))
+        return question
+
+    def _with_serving_libraries(self, question: Question, plan: InstallPlan) -> Question:
+        """A package such as JAX admits releases of NVIDIA's libraries that lack the card."""
+        others = (each for name, each in plan.judgements.items() if name not in plan.frameworks)
+        moves = (move for each in others for move in pin_moves(each.facts.toolkit, each.cards))
+        for each in parsed(dict.fromkeys(move.new for move in moves if not move.required)):
+            taken = plan.lock.get(each.name)
+            if taken and not each.specifier.contains(taken.version, True):
+                asking = question.asking(str(each))
+                try:
+                    plan.lock = self.installer.resolve(
+                        asking.within(*_pinned(plan, plan.judgements))
+                    )
+                except UnsatisfiableError:
+                    plan.warnings.append(f"The card needs {each}, which the requirements rule out.")
+                else:
+                    question = asking
+                    plan.reasons.append(
+                        f"{each.name} {taken.version} is passed over, as it lacks the card."
+                    )
         return question
 
     def _replace_spoilt(self, plan: InstallPlan) -> None:

@@ -24,7 +24,7 @@ FRAMEWORKS = {
         "cudart nvJitLink nvrtc cublasLt cublas cufft curand cusparse cusolver cudnn cudnn_*"
     ),
 }
-OWN_FOLDER = "nvidia-for-"  # With a distribution's name, the folder of libraries that only it gets.
+OWN_FOLDER = "cudnn-for-"  # With a distribution's name, the folder of a cuDNN that only it gets.
 
 
 def _folders(within: str, *patterns: str) -> "list[str]":

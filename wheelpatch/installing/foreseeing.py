@@ -59,14 +59,19 @@ def hopeless(asked: Requirement, survey: Survey) -> Judgement | None:
 
     It takes one look-up, where resolving all that vLLM requires can take minutes.
     """
-    is_open = releases(asked.name) and not asked.url and not survey.contents.meets(asked)
     pins = map(Requirement, serving_releases(asked.name, survey))
-    if not is_open or any(satisfiable(asked.specifier & pin.specifier) for pin in pins):
+    may_serve = any(satisfiable(asked.specifier & pin.specifier) for pin in pins)
+    if may_serve or not (build := newest_catalogued(asked, survey)):
         return None
-    with suppress(UnsatisfiableError):
-        build = survey.installer.newest(bare(asked))
-        judgement = survey.catalogued(build) or _judged(build, (), survey)
-        return judgement if judgement.route is Route.NONE else None
+    judgement = survey.catalogued(build) or _judged(build, (), survey)
+    return judgement if judgement.route is Route.NONE else None
+
+
+def newest_catalogued(asked: Requirement, survey: Survey) -> Locked | None:
+    """The release that the index has of a package in the catalogue, unless one is installed."""
+    if releases(asked.name) and not asked.url and not survey.contents.meets(asked):
+        with suppress(UnsatisfiableError):
+            return survey.installer.newest(bare(asked))
     return None
 
 

@@ -11,13 +11,21 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from wheelpatch.catalogue.families import Family, admits, companion_range, minor_of, pytorch_index
+from wheelpatch.catalogue.families import (
+    Family,
+    admits,
+    companion_range,
+    minor_of,
+    pytorch_index,
+    rivals_of,
+)
 from wheelpatch.cuda.data import show_version
+from wheelpatch.cuda.libraries import is_nvidia_name
 from wheelpatch.cuda.requirements import satisfiable
 from wheelpatch.facts.surroundings import Machine
 from wheelpatch.findings import Advice
 from wheelpatch.installing.contents import parsed
-from wheelpatch.installing.install_plan import has_rival_libraries
+from wheelpatch.installing.install_plan import bare, has_rival_libraries
 from wheelpatch.installing.resolving import (
     Installer,
     Lock,
@@ -77,6 +85,8 @@ class Search:
     neighbours: Machine
     holds: tuple[str, ...]
     """Pins that keep the other packages that were asked for at their newest releases."""
+    accepts_rivals: bool
+    """Whether two of NVIDIA's packages with the same files may stand in the result."""
     near: tuple[int, ...] | None = None
     published: list[Candidate] = field(default_factory=list)
     looked: dict[Candidate, tuple[Locked, Judgement] | None] = field(default_factory=dict)
@@ -281,6 +291,8 @@ class Search:
         With `aside`, a library that would break a neighbour is left for a folder of its own.
         """
         family, survey = self.family, self.survey
+        if self._clashes(judgement):
+            return None
         pins = family.pins(build.version, survey.platform)
         # A pin holds for what is installed, too, even if nothing in this plan requires it.
         there = [text for text in pins if Requirement(text).name in survey.contents]
@@ -307,6 +319,22 @@ class Search:
                     return Choice(build, judgements, whole, lock, pins, libraries, steps + apart)
         return None
 
+    def _clashes(self, judgement: Judgement) -> bool:
+        """Whether a build requires other libraries than those chosen for an earlier framework."""
+        chosen = {*self.base.requirements} - {*map(str, self.installer.request.requirements)}
+        own = filter(self.installer.machine.needs, parsed(judgement.requires or ()))
+        for one, other in product(own, parsed(chosen)):
+            is_rival = other.name in rivals_of(one.name) and not self.accepts_rivals
+            differs = one.name == other.name and not satisfiable(one.specifier & other.specifier)
+            if is_nvidia_name(one.name) and (is_rival or differs):
+                what = f"{judgement.facts.name} {judgement.facts.version}"
+                self._refuse(f"{what} needs {bare(one)}, and another framework needs {other}.")
+                return True
+        return False
+
+    def _refuse(self, message: str) -> None:
+        self.refusals.append(UnsatisfiableError(message, "Give it an environment of its own."))
+
     def _resolved(
         self, question: Question, judgements: Mapping[str, Judgement], held: tuple[str, ...]
     ) -> Lock | None:
@@ -314,25 +342,23 @@ class Search:
         builds = {name: build for name, (build, _) in question.pins.items()}
         added = parsed({*question.requirements} - {*self.base.requirements})
         limits = parsed({*question.constraints, *held} - {*self.base.constraints})
-        if (
+        is_known = (
             builds.items() <= self.seen.items()
             and all(each.requires in (None, each.facts.requires) for each in judgements.values())
             and all(_meets(self.seen, each) and not each.extras for each in added)
             and all(_meets(self.seen, each) for each in limits if each.name in self.seen)
-        ):
-            return dict(self.seen)
+        )
         try:
-            lock = self.installer.resolve(question.within(*held))
+            lock = dict(self.seen) if is_known else self.installer.resolve(question.within(*held))
         except UnsatisfiableError as error:
             self.refusals.append(error)
             return None
         # While others are held, so are the libraries that they have.
         theirs = [each.name for _, each in self.neighbours.demands if held]
-        if has_rival_libraries({*lock, *theirs}) and not has_rival_libraries(self.seen):
-            message = (
+        if not self.accepts_rivals and has_rival_libraries({*lock, *theirs}):
+            self._refuse(
                 f"{self.family.title} needs another release of cuDNN than the rest of the plan."
             )
-            self.refusals.append(UnsatisfiableError(message, "Give it an environment of its own."))
             return None
         return lock
 

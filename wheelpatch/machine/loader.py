@@ -20,7 +20,7 @@ _DEFAULT_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
 _WHEEL_FOLDERS = ("nvidia/*/lib", "nvidia/*/bin", "nvidia/*/bin/x86_64")
 # `wheelpatch install` adds this module, which loads the libraries in NVIDIA's wheels.
 _IMPORT_HOOK = "wheelpatch_cuda_loader.py"
-_OWN_FOLDER = "nvidia-for-"  # It looks there first, for the framework whose name follows.
+_OWN_FOLDER = "cudnn-for-"  # It looks there first, for the framework whose name follows.
 HOOKED = ("ctranslate2", "onnxruntime", "tensorflow")
 """The modules that it acts for."""
 _TOOLKIT_FOLDERS = (
