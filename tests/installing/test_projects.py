@@ -218,6 +218,16 @@ def test_it_lasts_however_the_tables_are_written(project, tables):
     assert api.install("app", "3.0").status == "unchanged"
 
 
+def test_no_other_index_is_asked_for_a_package_with_a_source(project, index):
+    index.add("private", "1.0", at="own")
+    index.add("private", "9.0")
+    source = f'[[tool.uv.index]]\nname = "own"\nurl = "{index.root}/own"\nexplicit = true\n'
+    sources = '[tool.uv.sources]\nprivate = { index = "own" }\n'
+    project = project(f'dependencies = ["private"]\n{sources}{source}', "lock")
+    assert "says where private comes" in project.install("private", "--cc", "3.0", status=2).err
+    assert "/simple/private/" not in index.requests
+
+
 def test_a_lock_that_fails_leaves_everything_as_it_was(project, index):
     index.add("picky", "1.0", ["gpu<1"])
     index.add("gpu", "0.5", arch=75, cuda="13.0")

@@ -92,6 +92,7 @@ def test_the_same_files_from_the_same_places(installer, seed, here, monkeypatch)
         # The machine's own settings are not to count, nor is any other index to be asked.
         for name in ("XDG_CONFIG_DIRS", "XDG_CONFIG_HOME", "HOME"):
             monkeypatch.setenv(name, str(here))
+        monkeypatch.setenv("PIP_TRUSTED_HOST", "127.0.0.1")  # It is no reason to go without uv.
         files = [fill(a, draw), fill(b, draw)]
         words, may_log_in = settle(installer, [a, b], files, draw, here, monkeypatch)
 

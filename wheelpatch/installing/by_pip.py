@@ -40,9 +40,8 @@ class Pip(Installer):
         return bool(self._settings & _INDEXES), bool(self._settings & (_INDEXES | _CHOOSING))
 
     @property
-    def has_settings(self) -> bool:
-        """Whether it has any that uv would do without in its place."""
-        return bool(self._settings & (_INDEXES | _CHOOSING | _NETWORK))
+    def has_network_settings(self) -> bool:
+        return bool(self._settings & _NETWORK)
 
     @property
     def has_no_index(self) -> bool:

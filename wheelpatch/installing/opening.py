@@ -172,7 +172,11 @@ def _installer(pip: Pip, uv: Uv, for_folder: bool, warnings: list[str]) -> Insta
             f"{own.name} installs here, with its own settings. It does not use the indexes that "
             f"are set for {other.name}."
         )
-    return pip if not is_set_up and (for_folder or pip.has_settings) else own
+    # The two choose among several indexes differently, which matters more than a proxy.
+    request = pip.request
+    has_several = "--extra-index-url" in " ".join([*request.arguments, *request.options])
+    needs_pip = pip.settings()[1] or (pip.has_network_settings and not has_several)
+    return pip if not is_set_up and (for_folder or needs_pip) else own
 
 
 def _to_repair(survey: Survey) -> list[Requirement]:

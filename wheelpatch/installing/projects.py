@@ -117,6 +117,9 @@ class Project:
                 f"{_FILE} names indexes for Poetry, but pip, which makes the plan, has none set.",
                 "Set PIP_INDEX_URL, and PIP_EXTRA_INDEX_URL if there are several, to the same.",
             )
+        for each in request.requirements:
+            if not (family_of(each.name) or each.url or self.installer.contents.meets(each)):
+                _require_no_source(each.name, self._read())  # Before an index is asked for it.
         asked = {each.name: Requirement(each.name) for each in request.requirements}
         for each in request.requirements:
             asked[each.name].specifier &= each.specifier
@@ -233,11 +236,8 @@ class Project:
                 kept[each.name] = Recorded(each)
         for name, build in plan.lock.items():
             is_served = name in plan.judgements and plan.route(name) is not Route.NONE
-            if build.address and document.has_own_source(name) and name not in plan.frameworks:
-                raise InputError(
-                    f"{_FILE} says where {name} comes from, and the plan would not keep to that.",
-                    "Install the project's own release first, with uv sync or poetry install.",
-                )
+            if build.address and name not in plan.frameworks:
+                _require_no_source(name, document)
             is_made_here = name == LOADER or name.startswith(SECOND_CUDNN)
             if is_served or is_made_here or (build.direct and build.address):
                 named = f"{name}[{','.join(sorted(extras.get(name, ())))}]"
@@ -327,6 +327,14 @@ class Project:
     def _said(self, done: Finished) -> str:
         said = self.installer.secrets.redacted(last_words(done.errors or done.output))
         return f"{'uv' if self.by_uv else 'Poetry'} says: {said}"
+
+
+def _require_no_source(name: str, document: Pyproject) -> None:
+    if document.has_own_source(name):
+        raise InputError(
+            f"{_FILE} says where {name} comes from, and the plan would not keep to that.",
+            "Install the project's own release first, with uv sync or poetry install.",
+        )
 
 
 def _uv() -> str:
