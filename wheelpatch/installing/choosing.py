@@ -181,15 +181,10 @@ class InstallPlanner:
 
         An older one is going to take its place, so what it requires need not be resolved.
         """
-        [asked] = others if len(others) == 1 and not self.request.unnamed else [None]
-        if (
-            asked
-            and asked.name in self.required
-            and (build := newest_catalogued(asked, self.survey))
-        ):
-            judgement = self.survey.catalogued(build)
-            return {build.name: build} if judgement and judgement.route is Route.NONE else {}
-        return {}
+        is_alone = len(others) == 1 and not self.request.unnamed and others[0].name in self.required
+        build = newest_catalogued(others[0], self.survey) if is_alone else None
+        judgement = self.survey.catalogued(build) if build else None
+        return {build.name: build} if build and judgement and judgement.route is Route.NONE else {}
 
     def packages(self, plan: InstallPlan) -> Iterator[PlannedPackage]:
         """The plan's rows: those with GPU code first, and the removals last."""
