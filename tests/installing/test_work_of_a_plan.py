@@ -30,6 +30,17 @@ def test_a_package_that_pins_its_framework_is_resolved_once(index, catalogue, pl
     assert len(questions) == 1
 
 
+def test_a_bound_that_only_uv_knows_costs_one_resolution(index, catalogue, place, questions):
+    for minor in (4, 5, 6, 7):
+        index.add("torch", f"2.{minor}.0", arch=50, cuda="12.6")
+    index.add("torch", "2.16.0", arch=75, cuda="13.0")
+    index.add("app", "1.0", ["torch==2.7.0"])
+    index.add("app", "2.0", ["torch>=2.10"])
+    catalogue(index, "torch")
+    assert versions(place.plan("app", "--cc", "6.1")) == {"app": "1.0", "torch": "2.7.0"}
+    assert len(questions) == 3
+
+
 def test_a_release_that_cannot_serve_is_not_resolved(index, catalogue, place, questions):
     index.add("xgboost", "3.2.0", arch=50, cuda="12.9")
     index.add("xgboost", "3.5.0", arch=75, cuda="13.3")

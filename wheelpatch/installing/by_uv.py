@@ -16,12 +16,13 @@ from packaging.version import Version
 from wheelpatch.cuda.data import tomllib
 from wheelpatch.errors import InputError, WheelpatchError
 from wheelpatch.installing.programs import Finished, last_words, our_uv, run
-from wheelpatch.installing.resolving import Installer, Lock, Locked, Question
+from wheelpatch.installing.resolving import Installer, Lock, Locked, Question, UnsatisfiableError
 from wheelpatch.machine.environment import distributions_in, site_folders
 
 _YANKED = re.compile(r"`([\w.-]+)==[^`]+` is yanked")
 _DIRECT = re.compile(r"(?m)^ \+ ([\w.-]+)(?: @ |==\S+ \(from )(\S+?)\)?$")
 _VIA = re.compile(r"(?m)^(\S+==\S+) +# via (.+)$")
+_DEPENDS = re.compile(r"([\w.-]+)(?:[<>=]\S+)? depends? on ([\w.-]+[<>=]\S*\d)[ ,.]")
 _STREAMED = re.compile(r"Range requests not supported for `?([^`;\s]+)")
 _REFUSED = re.compile(r"HTTP status|403 Forbidden|401 Unauthorized")
 _UNREAD = re.compile(r"warning: (Failed to parse|Ignoring unknown setting)")
@@ -249,7 +250,10 @@ class Uv(Installer):
             "unsatisfiable": "No solution found|In `--require-hashes` mode",
         }
         kind = next((kind for kind, sign in kinds.items() if re.search(sign, done.errors)), what)
-        return self._error(kind, done.errors)
+        error = self._error(kind, done.errors)
+        if isinstance(error, UnsatisfiableError):
+            error.demands = _DEPENDS.findall(" ".join(done.errors.split()))
+        return error
 
 
 def _settings_in(shown: Finished) -> str:

@@ -32,6 +32,9 @@ UNTOUCHED = "Nothing was changed."
 class UnsatisfiableError(InputError):
     """The indexes answered, and no set of releases satisfies the requirements."""
 
+    demands: Sequence[tuple[str, str]] = ()
+    """Packages, each with a requirement of its that the installer has named as a cause."""
+
 
 class UnreachableError(InputError):
     """An index did not answer, or it `answered` with a refusal."""

@@ -352,6 +352,10 @@ class Search:
             lock = dict(self.seen) if is_known else self.installer.resolve(question.within(*held))
         except UnsatisfiableError as error:
             self.refusals.append(error)
+            # uv tells what a package requires only when that is in the way.
+            names = {each.name for each in parsed(self.holds) if held}
+            told = parsed(line for name, line in error.demands if name in names)
+            self._demands.extend(each for each in told if _meets(self.seen, each))
             return None
         # While others are held, so are the libraries that they have.
         theirs = [each.name for _, each in self.neighbours.demands if held]
