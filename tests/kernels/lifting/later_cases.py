@@ -24,6 +24,8 @@ cvt.{{rn|rz}}{{|.relu}}.f16.f32 h0,$f; {_H}
 cvt.rn.relu.f16.f32 h0,$f; cvt.u32.u16 h,h0
 cvt.{{rn|rz}}{{|.relu}}.bf16.f32 h0,$f; {_X}
 cvt.rn.bf16.f32 h0,$f; cvt.u32.u16 x,h0
+abs.f32 r0,a; cvt.rz.bf16.f32 h0,r0; cvt.u32.u16 x,h0
+mov.b32 <h0,h1>,b; neg.f16 {{h0,h0|h1,h1}}; mov.b32 r0,<h0,h1>; fma.rn.sat.f16x2 h,a,r0,c
 cvt.rna.tf32.f32 f,$f
 cvt.f32.bf16 f,$h
 fma.rn{{|.relu}}.bf16x2 x,$B,$B,$B
@@ -39,6 +41,7 @@ cvt.{{rni|rzi}}.s32.f32 r0,$f; cvt.rni.s32.f32 r1,$f; cvt.pack.sat.{{s8|u8}}.s32
 cvt.rzi.s32.f32 r0,a; cvt.rzi.s32.f32 r1,b; cvt.pack.sat.{{s8|u8}}.s32.b32 x,r0,r1,c
 redux.sync.{_REDUCTION} x,$i,-1
 match.all.sync.b32 x,a,-1
+mov.pred p1,0; vote.sync.all.pred p0,p1,-1; selp.b32 x,a,7,p0
 mov.pred p1,1; vote.sync.any.pred p0,p1,-1; selp.b32 x,a,7,p0
 """,
     86: """

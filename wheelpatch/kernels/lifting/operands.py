@@ -185,10 +185,17 @@ def _half(token: str, place: int) -> Operand:
 
 
 def _halves(token: str, place: int) -> Operand:
-    """A pair of halves. `.F32` makes both of one float, which it rounds towards zero."""
-    marks, bare, selector = _parts(token, "-|", (*_SWIZZLES, "F32"))
+    """A pair of halves. `.F32` makes both of one float, which it rounds towards zero.
+
+    A selector names the high half first, and `.H0_NH1` negates the one that becomes the low one.
+    """
+    marks, bare, selector = _parts(token, "-|", (*_SWIZZLES, "F32", "H0_NH1"))
     into = f"x{place}"
     value = _word(bare)
+    if selector == "H0_NH1":
+        if "|" in marks or bare == "RZ":
+            raise Unsupported
+        value, selector = value.through(f"xor.b32 {{0}},{{1}},{1 << 31};", into), "H0_H1"
     if selector == "F32" and bare != "RZ":
         value = _float(bare, place).through("cvt.rz.f16.f32 {0},{1};", into)
     if selector and bare != "RZ":

@@ -254,7 +254,7 @@ F2F [FTZ] to=F16|F32|F64 from=F16|F32|F64 [round=RM|RP|RZ]
 F2F to=BF16 F32 [round=RZ]
   .F32 F32
   .op F2F
-  .round none
+  .round RZ none
   .to BF16
   a - R RZ UR c |
   d R RZ UR
@@ -493,7 +493,7 @@ HFMA2 [MMA] [FTZ] [SAT] [RELU]
   .SAT SAT none
   .op HFMA2
   a - .F32 .H0_H0 .H1_H1 R RZ UR |
-  b - .F32 .H0_H0 .H1_H1 R RZ UR c n |
+  b - .F32 .H0_H0 .H0_NH1 .H1_H1 R RZ UR c n |
   c - .F32 .H0_H0 .H1_H1 R RZ UR c n |
   d R RZ UR
 
@@ -1349,7 +1349,7 @@ SHFL|VOTE|VOTEU|MATCH|REDUX|WARPSYNC|BAR|B2R *
   SHFL:5/5 R RZ n
   VOTE:1/2 P UP
   VOTE:1/3 R UR
-  VOTE:2/2 ! P PT
+  VOTE:2/2 ! !PT P PT
   VOTE:2/3 PT
   VOTE:3/3 ! !PT P PT
   WARPSYNC:1/1 R n
