@@ -1,6 +1,8 @@
 """The round trip on a framework's own kernels, and a sample of PyTorch's for NVIDIA's assembler."""
 
 import random
+import re
+import subprocess
 
 import numpy as np
 import pytest
@@ -9,8 +11,10 @@ from tests.helpers import corpus, driver_check, frameworks, image_check, nvidia
 from tests.helpers.scenarios import installation
 from tests.kernels.lifting.libraries import forget_hashes, keep_one_image
 from tests.kernels.lifting.round_trip import assembled, load
+from tools import code_quality
 from wheelpatch.cuda.libraries import nvidia_library
 from wheelpatch.formats.cubin import kernel_names
+from wheelpatch.kernels.lifting.decoding import disassembler
 from wheelpatch.kernels.lifting.module import lift, prepare
 from wheelpatch.kernels.lowering import lower
 from wheelpatch.kernels.traps import Trapped
@@ -104,3 +108,25 @@ def test_bitsandbytes_kernels_that_call_functions_compiled_apart_are_lifted_and_
             *(beta, zero, zero, zero, np.int32(2), one, one, np.int32(len(gradient))),
         )
         assert norm[0] == pytest.approx(np.sum((beta * momentum + gradient) ** 2), rel=1e-5)
+
+
+@pytest.mark.parametrize("sm", [90, 120])
+def test_ptxas_keeps_the_count_that_is_tested_before_a_loop(sm, tmp_path):
+    """In PyTorch 2.11's `any`, a loop of shuffles is skipped unless its count is at least 2.
+
+    The simulated card cannot run what ptxas makes of that, so the machine code is read: the
+    register that is compared with 2 must be the one that was set to 32 on the way there.
+    """
+    mark = re.compile(r"ILi512ELi1ENS0_8ReduceOpIbN\w+or_kernel_cuda")
+    found = (e for _, e in code_quality.picked(corpus.wheel("torch-2.11"), 86, image_check.CUBIN))
+    cubin = next(image for e in found if b"ZNS0_14or_kernel_cuda" in (image := e.image()))
+
+    def unwanted(name):
+        return None if mark.search(name) else Trapped(name, "unsafe", "")
+
+    (tmp_path / "cubin").write_bytes(assembled(lower(lift(cubin, sm).text, sm, unwanted).text, sm))
+    listing = subprocess.check_output([disassembler(), "-c", tmp_path / "cubin"], text=True)
+    steps = r"MOV\S* (U?R\d+), (?:RZ, RZ, )?0x20 ;[^;]*BAR\.SYNC[^;]*;"
+    steps += r"[^;]*ISETP\S* \w+, \w+, (\w+), 0x2,"
+    pairs = re.findall(steps, listing)
+    assert pairs and all(count == tested for count, tested in pairs)

@@ -9,7 +9,7 @@ import re
 import pytest
 
 from tests.kernels.lifting import round_trip
-from tests.kernels.lifting.cases import CASES, DECLARATIONS
+from tests.kernels.lifting.cases import CASES, DECLARATIONS, _in_a_loop
 from tests.kernels.lifting.later_cases import LATER, MATRICES, SINCE_CUDA_12, STAGED
 from tests.kernels.lifting.programs import program
 from wheelpatch.formats.cubin import kernel_code
@@ -205,4 +205,15 @@ def test_votes_on_seven_bits_assemble_for_12_0(first):
     cases = (round_trip.Case(code),)
     text = round_trip.lifted(built(cases, 86)[2], 120)
     assert round_trip.assembled(text, 120)
+    assert_equal(cases, text, 120, 86)
+
+
+@ci
+def test_a_loop_is_entered_through_copies_of_what_it_carries():
+    """test_real_kernels.py shows what ptxas does without them."""
+    cases = (round_trip.Case(_in_a_loop("mad.lo.u32 x,x,33,a;")),)
+    text = round_trip.lifted(built(cases, 86)[2], 120)
+    [(copies, head), *_] = re.findall(rb"((?:mov\.\w+ \w+,\w+;)+)\n(L\d+_):", text)
+    assert copies.count(b";") == len(re.findall(rb" (\w+),\1;", copies)) >= 2
+    assert re.search(rb"%b:.*bra %b;" % (head, head), text, re.DOTALL)
     assert_equal(cases, text, 120, 86)

@@ -33,6 +33,7 @@ class Block:
     cases: dict[int, int] | None = None  # The targets by the value that its last step gives.
     unbounded: bool = False  # The cubin cannot say how much stack its call needs.
     live: int = 0  # The registers that are read after it.
+    entering: int = 0  # Those that are live at its start.
 
 
 @dataclass(eq=False)

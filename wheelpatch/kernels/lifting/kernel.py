@@ -13,6 +13,7 @@ from wheelpatch.kernels.lifting import (
     flow,
     linking,
     liveness,
+    loops,
     masks,
     mending,
     pairs,
@@ -191,13 +192,13 @@ class _Writer:
         labelled.update(blocks[at].end for at in apart)
         pieces, distinct, used = [start + "\n"], set[Step](), set[str]()
         registers = routine.arguments | routine.results
-        earlier = set[int]()
+        earlier, heads = set[int](), {} if routine.recursive else loops.carrying(routine)
 
         def way(source: int, to: int) -> str:
             if routine.recursive and RETURN < to <= source:
                 earlier.add(to)
                 return _label(to, routine) + "_"
-            return _label(to, routine)
+            return _label(to, routine) + "_" * (to in heads and source in heads[to].latches)
 
         if routine.start != next(iter(blocks)):
             labelled.add(routine.start)
@@ -207,6 +208,9 @@ class _Writer:
             distinct.update(steps)
             if at in labelled:
                 pieces.append(f"{_label(at, routine)}:\n")
+            if loop := heads.get(at):
+                pieces.append(f"{loop.copies}\n{_label(at, routine)}_:\n")
+                registers |= loop.carried
             pieces += [step.text for step in steps]
             if callee := block.callee:
                 guard, call = steps[-1].instruction.guard, self._calls[callee]
@@ -216,7 +220,7 @@ class _Writer:
                 registers |= callee.arguments | callee.results
             elif block.targets:
                 pieces[-1] = _branch(block, partial(way, at))
-            if at in apart:
+            if at in apart or (block.following in heads and at in heads[block.following].latches):
                 pieces.append(f"bra {way(at, block.end)};\n")
         if earlier:
             pieces[0] += _loop_head(sorted(earlier), routine)

@@ -56,7 +56,7 @@ class _Guarded:
 
 
 def analyse(routines: list[Routine]) -> None:
-    """Sets each routine's registers, and each block's `live`. Callees must come first."""
+    """Sets each routine's registers, and each block's live ones. Callees must come first."""
     summaries = {}
     for routine in routines:
         summaries[routine] = _summaries(routine)
@@ -108,7 +108,7 @@ def _solve(routine: Routine, summaries: list[_Summary], after: int) -> int:
             for target in block.targets:
                 live |= before[target]
             block.live = live
-            live = live & keeps | reads
+            block.entering = live = live & keeps | reads
             if live != before[start]:
                 before[start], changed = live, True
     return before[routine.start]
