@@ -19,7 +19,7 @@ OPS = {
     "activation": (FLOATS, "F.gelu(x), F.silu(x), x.sigmoid()"),
     "sum": (ALL, "x.sum(), x.sum(0), x.sum(1)"),
     "moments": (FLOATS, "x.mean(1), x.var(0)"),
-    "extremes": (ALL, "x.amax(0), x.argmin(1)"),
+    "extremes": (ALL, "x.amax(0), x.argmin(1), (x == x.max()).any(), (x == x.max()).any(1)"),
     "scan": (ALL, "x.cumsum(1)"),
     "sort": (ALL, "x.sort(stable=True, dim=1), x.flatten().sort(stable=True)"),
     "top-k": (ALL, "x.topk(9).values"),
