@@ -23,6 +23,9 @@ __attribute__((constructor)) static void tell(void) { puts("loaded"); fflush(0);
 static void *definition[16];
 void *PyModuleDef_Init(void *);
 void *PyInit_ops(void) { definition[5] = "ops"; return PyModuleDef_Init(definition); }"""
+# PyTorch's own names hide these built-in ones from the code that is added to it.
+HIDDEN = "abs all any bool compile complex float int max min pow range round slice sum"
+SHADOW = f"vars(demo).update(dict.fromkeys({HIDDEN.split()}))"
 WAYS = {
     "import": "import extension.ops",
     "ctypes": "import ctypes, pathlib, extension; "
@@ -68,7 +71,7 @@ def extension(folder, site, links, arch, inner=None):
 def load(site, wheel, way="import"):
     beside = builders.install(wheel, wheel.parent / "env")
     variables = {**os.environ, "PYTHONPATH": f"{site}:{beside}"}
-    command = [sys.executable, "-B", "-c", f"import demo; {WAYS[way]}"]
+    command = [sys.executable, "-B", "-c", f"import demo; {SHADOW}; {WAYS[way]}"]
     return subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
 
 

@@ -11,6 +11,7 @@ fails. The words in capitals between two percent signs are filled in.
 
 # Added by wheelpatch: refuse an extension of this package that is not patched as it is.
 def _wheelpatch_guard_extensions() -> None:
+    import builtins  # The package has functions of its own with some of these names.
     import ctypes
     import glob
     import importlib.machinery
@@ -32,7 +33,8 @@ def _wheelpatch_guard_extensions() -> None:
     def linkage(data: mmap.mmap) -> "tuple[list[str], list[str]]":
         """The names that a 64-bit ELF file needs, and the folders in which it looks for them."""
         first, size, count = struct.unpack_from("<Q14xHH", data, 32)
-        segments = [struct.unpack_from("<I4xQQ8xQ", data, first + n * size) for n in range(count)]
+        places = builtins.range(first, first + count * size, size)
+        segments = [struct.unpack_from("<I4xQQ8xQ", data, at) for at in places]
         [table] = (data[at : at + length] for kind, at, _, length in segments if kind == 2)
         entries = list(struct.iter_unpack("<qQ", table))
         wanted = next((value for tag, value in entries if tag == strings_tag), -1)
@@ -89,7 +91,8 @@ def _wheelpatch_guard_extensions() -> None:
         if files[0].startswith(home) or not needs & own:
             return ""
         if needs & replaced:
-            return f"it would hand this package's CUDA 12 objects to {min(needs & replaced)}"
+            first = builtins.min(needs & replaced)
+            return f"it would hand this package's CUDA 12 objects to {first}"
         has_kernels = False
         for path in files:
             with mapped(path) as data:
