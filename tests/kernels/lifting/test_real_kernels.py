@@ -11,7 +11,6 @@ from tests.helpers import corpus, driver_check, frameworks, image_check, nvidia
 from tests.helpers.scenarios import installation
 from tests.kernels.lifting.libraries import forget_hashes, keep_one_image
 from tests.kernels.lifting.round_trip import assembled, load
-from tools import code_quality
 from wheelpatch.cuda.libraries import nvidia_library
 from wheelpatch.formats.cubin import kernel_names
 from wheelpatch.kernels.lifting.decoding import disassembler
@@ -118,7 +117,8 @@ def test_ptxas_keeps_the_count_that_is_tested_before_a_loop(sm, tmp_path):
     register that is compared with 2 must be the one that was set to 32 on the way there.
     """
     mark = re.compile(r"ILi512ELi1ENS0_8ReduceOpIbN\w+or_kernel_cuda")
-    found = (e for _, e in code_quality.picked(corpus.wheel("torch-2.11"), 86, image_check.CUBIN))
+    fatbins = (fatbin for _, fatbin in driver_check.fatbins(corpus.wheel("torch-2.11")))
+    found = (e for fatbin in fatbins for e in image_check.entries(fatbin) if e.arch == 86)
     cubin = next(image for e in found if b"ZNS0_14or_kernel_cuda" in (image := e.image()))
 
     def unwanted(name):
