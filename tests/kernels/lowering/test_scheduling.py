@@ -160,6 +160,18 @@ WAITING = {
         a: ld.volatile.u32 %r3, [%rd1]; setp.eq.u32 %p2, %r3, 0; @%p2 bra c;""",
     "a call": f"""a: {{.param .b64 i; .param .b32 o; st.param.b64 [i], %rd1; call (o), peek, (i);
         ld.param.b32 %r3, [o];}} {_AGAIN}""",
+    # Lifted code has these jumps over single instructions.
+    "a load that is jumped to": "a: mov.u32 %r3, 1;"
+    f"{{@%p0 bra skip;ld.volatile.u32 %r3, [%rd1];skip:}} {_AGAIN}",
+    "a write that is jumped over": "a: ld.volatile.u32 %r3, [%rd1];"
+    f"{{@!%p0 bra skip;mov.u32 %r3, 1;skip:}} {_AGAIN}",
+    "a jump on what was polled": "a: mov.u32 %r3, 0; ld.volatile.u32 %r4, [%rd1];"
+    f"setp.eq.u32 %p3, %r4, 0; {{@%p3 bra skip;mov.u32 %r3, 1;skip:}} {_AGAIN}",
+    "a barrier that is jumped over": "a: ld.volatile.u32 %r3, [%rd1];"
+    f"{{@!%p0 bra skip;bar.sync 0;skip:}} {_AGAIN}",
+    "a way out that is jumped over": "a: ld.volatile.u32 %r3, [%rd1]; setp.eq.u32 %p3, %r3, 0;"
+    "{@%p3 bra skip;bra b;skip:} bra a; b:",
+    "a loop to skip": "skip: ld.volatile.u32 %r3, [%rd1]; setp.eq.u32 %p2, %r3, 0; @%p2 bra skip;",
     "a repeated label": f"""{{mov.u32 %r3, 1; a: {_AGAIN}}}
         {{a: ld.volatile.u32 %r3, [%rd1]; {_AGAIN}}} {{a: {_AGAIN}}}""",
 }

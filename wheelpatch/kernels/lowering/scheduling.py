@@ -27,7 +27,8 @@ _MEETING = re.compile(
     rb"|barrier\.(?![\w.]*aligned)(?!cluster)"
 )
 _CALL = re.compile(rb"call(?<![\w$%.]call)(?:\.uni)?\s*(?:\([^()]*\)\s*,)?\s*([\w$%]+)")
-_PARTING = re.compile(rb"\b(?:bra|brx|call|ret)\b|(?<!:):(?!:)")  # Lanes part or join at these.
+# All up to the last place where lanes may part or join.
+_TO_PARTING = re.compile(rb".*(?:\b(?:bra|brx|call|ret)\b|(?<!:):(?!:))", re.DOTALL)
 _CONSTANT = re.compile(rb"\bmov\.[bsu]32\s+[\w%$]+,\s*(-?\d\w*)\s*\Z")
 
 # A record has eight bytes: whose it is, and the lanes that are written off. There is one for each
@@ -78,9 +79,9 @@ class Guards:
         calls = list(_CALL.finditer(body)) if opcodes & {b"call", b"call.uni"} else []
         shares_record = any(self._may_be(call[1], self._meeting) for call in calls)
         additions = list(self._meeting_guards(body, meetings, function.kernel, shares_record))
-        polls = {call.start() for call in calls if self._may_be(call[1], self._polling)}
-        if polls or waiting.may_poll(body):
-            additions += waiting.limits(body, polls)
+        polling = frozenset(call[1] for call in calls if self._may_be(call[1], self._polling))
+        if polling or waiting.may_poll(b" ".join(opcodes)):
+            additions += waiting.limits(body, polling)
         if not additions:
             return body
         pieces, done = [], 0
@@ -152,8 +153,8 @@ def _doubtful(
     together, done = is_kernel, 0
     for at in meetings:
         start, guard = ptx.guard_at(body, at)
-        if partings := list(_PARTING.finditer(body, done, start)):
-            settled, numbers, together, done = set(), {}, False, partings[-1].end()
+        if parting := _TO_PARTING.match(body, done, start):
+            settled, numbers, together, done = set(), {}, False, parting.end()
         for statement in body[done:start].split(b";"):
             for name in ptx.results(statement):
                 settled.discard(name)
