@@ -16,6 +16,14 @@ _SPECIAL = {
     "SR_GLOBALTIMERLO": "globaltimer_lo",
 }  # fmt: skip
 _WIDE_SPECIAL = {"SRZ": "0", "SR_CLOCKLO": "%clock64", "SR_GLOBALTIMERLO": "%globaltimer"}
+# The selectors that handle small integers. ptxas sees through these spellings, but not prmt.
+_HALVES = "{{.reg .b16 h<3>;mov.b32 t0,{a};mov.b32 t1,{c};cvt.u16.u32 h0,t0;mov.b32 {{h1,h2}},t1;"
+_NARROW_MOVES = {
+    str(0x8880): "mov.b32 t0,{a};cvt.s32.s8 {d},t0;",
+    str(0x9910): "mov.b32 t0,{a};cvt.s32.s16 {d},t0;",
+    str(0x5410): _HALVES + "mov.b32 {d},{{h0,h1}};}}",
+    str(0x7610): _HALVES + "mov.b32 {d},{{h0,h2}};}}",
+}
 
 
 def _special(_: Modifiers, d: str, name: str) -> str:
@@ -108,6 +116,12 @@ def _shift(m: Modifiers, d: str, low: str, count: str, high: str) -> str:
     return text + (f"mov.b64 {{t7,{d}}},q0;" if left else f"cvt.u32.u64 {d},q0;")
 
 
+def _permute(m: Modifiers, d: str, a: str, selector: str, c: str) -> str:
+    if selector in _NARROW_MOVES and not m["mode"]:
+        return _NARROW_MOVES[selector].format(d=d, a=a, c=c)
+    return f"prmt.b32{'.' * bool(m['mode'])}{m['mode']} {d},{a},{c},{selector};"
+
+
 def _limited(m: Modifiers, into: str, count: str) -> str:
     return f"and.b32 {into},{count},31;" if m["W"] else f"min.u32 {into},{count},32;"
 
@@ -169,7 +183,7 @@ RULES = (
     ),
     Rule(
         "PRMT|UPRMT [mode=F4E|B4E|RC8|ECL|ECR|RC16]", "b32 d = b32 a, b32 s, b32 c",
-        "prmt.b32<mode> d,a,c,s;", "It is prmt, with the selector in the middle.",
+        _permute, "It is prmt, with the selector in the middle.",
     ),
     Rule(
         "SGXT|USGXT [W] [U32]", "b32 d = b32 a, b32 n",

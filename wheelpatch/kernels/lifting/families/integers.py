@@ -74,7 +74,6 @@ def _multiply(m: Modifiers, d: str, a: str, b: str, c: str, carry: str = "") -> 
 def _multiply_wide(m: Modifiers, d: str, p: str, a: str, b: str, c: str, carry: str) -> str:
     """`d` and `c` are pairs of words. With .HI, only the high word of `d` is kept."""
     kind = m["U32"] or "s32"
-    low, high = c[1:-1].split(",")
     if bool(carry) != bool(m["X"]) or (p and kind == "s32"):
         raise Unsupported
     result = f"{{t7,{d}}}" if m["part"] == "hi" else d
@@ -83,11 +82,7 @@ def _multiply_wide(m: Modifiers, d: str, p: str, a: str, b: str, c: str, carry: 
             return f"mul.hi.{kind} {d},{a},{b};"
         return f"mul.wide.{kind} q0,{a},{b};mov.b64 {d},q0;"
     if not p and not carry:
-        text = f"mad.lo.cc.{kind} t0,{a},{b},{low};madc.hi.{kind} "
-        if m["part"] == "hi":
-            return f"{text}{d},{a},{b},{high};"
-        first, second = d[1:-1].split(",")
-        return f"{text}{second},{a},{b},{high};mov.b32 {first},t0;"
+        return f"mov.b64 q1,{c};mad.wide.{kind} q0,{a},{b},q1;mov.b64 {result},q0;"
     # A product is at most 2^64 - 2^33 + 1, so adding the carry to it cannot overflow.
     text = f"mul.wide.{kind} q0,{a},{b};"
     if carry:
