@@ -3,10 +3,11 @@
     python -m tools.code_quality STOCK PATCHED --cc 6.1 --as 7.5
     python -m tools.code_quality STOCK --cc 6.1 --as 6.0
 
-A seeded sample of the PTX that the patched wheel gives --cc is assembled for --as, a capability
-that the stock wheel has cubins for. Kernel by kernel, it compares the size of the machine code, and
-of the stack frame, where spilled registers go. Kernels that trap are left out. Size stands in for
-speed, and does not measure it. Needs no GPU.
+The PTX that the patched wheel gives --cc is assembled for --as, a capability that the stock wheel
+has cubins for. Kernel by kernel, it compares the size of the machine code, and of the stack frame,
+where spilled registers go. Kernels that trap are left out. Size stands in for speed, and does not
+measure it. Needs no GPU. A large wheel takes half an hour of one core. --sample is quicker, but a
+module's kernels are much alike, so one sample can differ from the whole by several points.
 
 Without PATCHED, the stock wheel's cubins for 7.5 are lifted and assembled for --cc. Occupancy is
 the number of warps that a kernel's registers let a Maxwell or Pascal multiprocessor hold at once.
@@ -16,10 +17,14 @@ large as the publisher's launch bounds allow, or has 128 threads, and static sha
 
 import argparse
 import io
+import os
 import random
 import re
 import statistics
 import struct
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -74,36 +79,30 @@ def picked(wheel, sm, kind):
             yield place, entry
 
 
-def compared(stock, patched, sm, built, sample, max_kb, seed):
-    """Yield our `Size` and the publisher's, for each kernel of the sample."""
-    texts = {
-        place: text
-        for place, entry in picked(patched, sm, image_check.PTX)
-        if entry.size <= max_kb * 1000
-        and (text := entry.image().rstrip(b"\0")).count(b".entry") > len(TRAPPING.findall(text))
-    }
-    chosen = set(random.Random(seed).sample(sorted(texts), min(sample, len(texts))))
+def compared(stock, patched, sm, built):
+    """For each module, a function that gives our `Size` and the publisher's for its kernels."""
+    ours = dict(picked(patched, sm, image_check.PTX))
     for place, entry in picked(stock, built, image_check.CUBIN):
-        if place in chosen:
-            yield from side_by_side(texts[place], built, entry.image())
+        if place in ours:
+            yield lambda a=ours[place], b=entry: side_by_side(a.image().rstrip(b"\0"), built, b)
 
 
-def lifted(stock, sm, built, sample, max_kb, seed):
+def lifted(stock, sm, built):
     """The same, for a wheel that has cubins both for 7.5 and for the card's generation."""
-    found = []
+
+    def pairs(source, theirs):
+        return side_by_side(lower(lift(source.image(), sm).text, sm).text, sm, theirs)
+
     for _, fatbin in driver_check.fatbins(stock):
         cubins = {e.arch: e for e in image_check.entries(fatbin) if e.kind == image_check.CUBIN}
-        if {75, built} <= cubins.keys() and cubins[75].size <= max_kb * 1000:
-            found.append((cubins[75], cubins[built]))
-    for source, theirs in random.Random(seed).sample(found, min(sample, len(found))):
-        yield from side_by_side(lower(lift(source.image(), sm).text, sm).text, sm, theirs.image())
+        if {75, built} <= cubins.keys():
+            yield partial(pairs, cubins[75], cubins[built])
 
 
-def side_by_side(text, sm, cubin):
-    ours, theirs = sizes(nvidia.assemble(text, sm)), sizes(cubin)
+def side_by_side(text, sm, entry):
+    ours, theirs = sizes(nvidia.assemble(text, sm)), sizes(entry.image())
     trapping = {name.decode() for name in TRAPPING.findall(text)}
-    for name in sorted(ours.keys() & theirs.keys() - trapping):
-        yield ours[name], theirs[name]
+    return [(ours[name], theirs[name]) for name in ours.keys() & theirs.keys() - trapping]
 
 
 def summary(pairs):
@@ -133,14 +132,16 @@ def main():
     parser.add_argument("patched", type=Path, nargs="?")
     parser.add_argument("--cc", type=driver_check.capability, required=True)
     parser.add_argument("--as", dest="built", type=driver_check.capability, required=True)
-    parser.add_argument("--sample", type=int, default=40, help="how many modules to assemble")
-    parser.add_argument("--max-kb", type=int, default=1000, help="the largest module to sample")
+    parser.add_argument("--sample", type=int, help="how many modules to draw, instead of all")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    rest = (args.cc, args.built, args.sample, args.max_kb, args.seed)
-    pairs = list(
-        compared(args.stock, args.patched, *rest) if args.patched else lifted(args.stock, *rest)
-    )
+    if args.patched:
+        modules = list(compared(args.stock, args.patched, args.cc, args.built))
+    else:
+        modules = list(lifted(args.stock, args.cc, args.built))
+    random.Random(args.seed).shuffle(modules)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        pairs = list(chain.from_iterable(pool.map(lambda module: module(), modules[: args.sample])))
     if not pairs:
         parser.error(
             "the patched wheel has no PTX for --cc where the stock one has a cubin for --as"
