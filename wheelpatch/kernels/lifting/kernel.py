@@ -105,18 +105,14 @@ def _with_stack_checks(steps: list[Step], size: int) -> Iterator[Step]:
 def _header(code: Code, card: int) -> str:
     """A kernel without launch bounds must still fit the largest block that it did.
 
-    Under `.maxntid`, ptxas saves registers where that lets more warps run. It spends all those
-    that `.maxnreg` allows, so that is for kernels which had too many for the largest block.
+    Under `.maxntid`, ptxas saves registers where that lets more blocks run. It would spend all
+    those that `.maxnreg` allows.
     """
     limits = limits_for(card)
-    registers = min(code.kernel.registers, limits.registers_per_thread)
-    if code.bounds or registers * _LARGEST_BLOCK <= limits.registers_per_block:
-        bounds = code.bounds or f"maxntid {_LARGEST_BLOCK},1,1"
-    else:
-        # A block gets registers in eights for each thread, and for four warps at a time.
-        fours = limits.registers_per_block // (128 * (registers + -registers % 8))
-        most = limits.registers_per_block // (128 * fours) & -8
-        bounds = f"maxnreg {min(most, limits.registers_per_thread)}"
+    registers = min(max(code.kernel.registers, 1), limits.registers_per_thread)
+    # A block gets registers in eights for each thread, and for four warps at a time.
+    threads = limits.registers_per_block // (registers + -registers % 8) & -128
+    bounds = code.bounds or f"maxntid {min(threads, _LARGEST_BLOCK)},1,1"
     return f"{_entry(code)}.{bounds}\n"
 
 
