@@ -41,7 +41,7 @@ def lifting_rules(cubin):
 
         def recording(block):
             kept = needed(block)
-            rules.update(step.rule for step in kept)
+            rules.update(step.rule for step in kept.steps)
             return kept
 
         with mock.patch.object(liveness, "needed", recording):

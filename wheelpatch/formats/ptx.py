@@ -143,8 +143,8 @@ def opcodes(body: bytes, ignored: bytes = b"") -> set[bytes]:
 
 @cache
 def _statements(ignored: bytes) -> re.Pattern[bytes]:
-    # Only nvcc's own layout is passed over: a statement on the next line, or after one label.
-    starts = (rb"\n", rb"\n\n[$A-Z_0-9]+:\n")
+    # Only usual layouts are passed over: a statement on this line or the next, or after a label.
+    starts = (rb"\n?", rb"\n\n[$A-Z_0-9]+:\n")
     passed = b"".join(rb"(?!%b(?:%b)[ \t])" % (start, ignored) for start in starts if ignored)
     return re.compile(b";" + passed + _STATEMENT)
 

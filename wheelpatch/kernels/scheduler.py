@@ -25,7 +25,7 @@ from wheelpatch.threads import ordered_map, worker_count
 _IN_FLIGHT = 80 << 20  # Of images, each of which is held a few times over.
 _IN_FLIGHT_A_CORE = 12 << 20  # A cubin is held by a worker process, not by this one.
 _WORTH_A_PROCESS = 3 << 20
-_BATCH = 3 << 20  # Of small cubins, which share one start of the disassembler.
+_BATCH = 6 << 20  # Of small cubins, which share one start of the disassembler.
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ workers behind when the parent is killed. These end when their standard input do
 in the middle of a call.
 """
 
+import gc
 import os
 import pickle
 import queue
@@ -97,6 +98,7 @@ def _send(pipe: IO[bytes], message: Any) -> None:
 def serve() -> None:
     # Ctrl-C is the parent's to handle.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.disable()  # The work makes millions of objects and no cycles, so the search only takes time.
     # On Windows, a thread that waits on standard input holds up whatever else touches it.
     pipe = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -80,11 +80,9 @@ def _step(instruction):
 
 def lifted(program, steps, card):
     """Lift a program as if the instructions of its kernels had given these lists of steps."""
-    rest = iter(steps)
     with (
         mock.patch.object(screening, "read", lambda _: program),
-        mock.patch.object(translation, "learn", lambda *_: None),
-        mock.patch.object(translation, "steps", lambda *_: list(next(rest))),
+        mock.patch.object(translation, "steps", lambda *_: map(list, steps)),
     ):
         return module.lift(b"", card)
 

@@ -47,7 +47,7 @@ def test_a_kernel_with_an_unproven_form_traps_and_its_neighbour_does_not(monkeyp
     text = "".join(round_trip.kernel(name, round_trip.Case(code)) for name, code in codes.items())
     allowed = proven.allowed
     monkeypatch.setattr(proven, "allowed", lambda *place: allowed(*place) - {"RM"})
-    monkeypatch.setattr(translation, "_is_proven", translation._is_proven.__wrapped__)
+    monkeypatch.setattr(translation, "_candidates", translation._candidates.__wrapped__)
     monkeypatch.setattr(translation, "_known", {})
     [refused] = module.lift(round_trip.assembled(round_trip.module(text)), 61).trapped
     assert (refused.name, refused.cause) == ("rounded", "unknown-instruction")

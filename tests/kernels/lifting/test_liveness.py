@@ -9,6 +9,7 @@ from tests.kernels.lifting.round_trip import Case
 from wheelpatch.kernels.lifting import liveness
 from wheelpatch.kernels.lifting.flow import Block, Routine
 from wheelpatch.kernels.lifting.operands import BITS
+from wheelpatch.kernels.lifting.runs import Run
 from wheelpatch.kernels.lifting.translation import step
 
 STARTS = {f"R{n}": f"mad.lo.u32 R{n},{'abc'[n % 3]},{2 * n + 1},tid;" for n in range(6)}
@@ -36,6 +37,12 @@ def random_steps(seed):
     yield step("", "STG.E", "[R6]", f"R{choice(range(6))}")
 
 
+def block_of(steps):
+    block = Block(steps, 1)
+    block.run = Run(steps)
+    return block
+
+
 def kernel(name, steps, given):
     """The registers that are not given start with the simulated card's poison."""
     code = "{.reg .b32 R<8>,t<8>,x<8>; .reg .b64 X<8>; .reg .pred P<3>; mov.b64 {R6,R7},mine;"
@@ -48,10 +55,10 @@ def kernel(name, steps, given):
 def test_random_blocks_store_the_same_from_the_registers_that_are_live():
     kernels, unguarded = [], 0
     for seed in range(300):
-        block = Block(list(random_steps(seed)), 1)
+        block = block_of(list(random_steps(seed)))
         routine = Routine(0, {0: block})
         liveness.analyse([routine])
-        kept = liveness.needed(block)
+        kept = liveness.needed(block).steps
         live = [name for name in STARTS if BITS[name] & routine.arguments]
         kernels += [kernel(f"all{seed}", block.steps, STARTS), kernel(f"few{seed}", kept, live)]
         unguarded += sum(not each.guard and each not in block.steps for each in kept)
@@ -74,6 +81,6 @@ def test_random_blocks_store_the_same_from_the_registers_that_are_live():
     ],
 )
 def test_what_can_fault_or_involves_other_lanes_keeps_its_guard(instruction, keeps_guard):
-    block = Block([step("P0", *instruction.split()), step("P0", "STG.E", "[R6]", "UR0")], 1)
-    first, _ = liveness.needed(block)
+    block = block_of([step("P0", *instruction.split()), step("P0", "STG.E", "[R6]", "UR0")])
+    first, _ = liveness.needed(block).steps
     assert "UR0" in first.text and ("@!P0" in first.text) == keeps_guard

@@ -13,7 +13,7 @@ from tests.kernels.lifting.cases import CASES, DECLARATIONS, _in_a_loop
 from tests.kernels.lifting.later_cases import LATER, MATRICES, SINCE_CUDA_12, STAGED
 from tests.kernels.lifting.programs import program
 from wheelpatch.formats.cubin import kernel_code
-from wheelpatch.kernels.lifting import decoding, liveness, pairs, translation
+from wheelpatch.kernels.lifting import liveness, pairs, translation
 from wheelpatch.kernels.lifting.families import RULES
 from wheelpatch.kernels.lifting.module import lift
 
@@ -171,7 +171,7 @@ def test_each_rule_has_a_case(monkeypatch, request):
     cubin, used, needed = built(tuple(CASES))[2], set(), liveness.needed
 
     def recording(block):
-        used.update(step.rule for step in needed(block))
+        used.update(step.rule for step in needed(block).steps)
         return needed(block)
 
     monkeypatch.setattr(liveness, "needed", recording)
@@ -182,7 +182,7 @@ def test_each_rule_has_a_case(monkeypatch, request):
     round_trip.lifted(with_waits_elsewhere(built((STAGED,), 86)[2]), 120)
     request.getfixturevalue("unpaired")
     round_trip.lifted(cubin, 61)
-    steps = translation.steps(decoding.words(b"".join(kernel_code(cubin).values())), 75)
+    [steps] = translation.steps([b"".join(kernel_code(cubin).values())], 75)
     used.update(step.rule for step in steps if not step.text)
     assert not [rule.form for rule in RULES if rule not in used]
 

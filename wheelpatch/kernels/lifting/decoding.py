@@ -1,6 +1,7 @@
 """Turns instruction words into text with NVIDIA's `nvdisasm`."""
 
 import re
+import struct
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,6 @@ from wheelpatch.formats.cubin_code import WORD
 from wheelpatch.kernels.architectures import LIFTABLE
 
 _PACKAGE = "nvidia-cuda-nvdisasm"
-_WORDS = re.compile(rb".{%d}" % WORD, re.DOTALL)
 # The top 23 bits of a word only schedule it. These values say: no stall, no scoreboard, no reuse.
 _SCHEDULE = (bytes(byte & 1 | 0xC2 for byte in range(256)), b"\x0f" * 256, bytes(256))
 _LINE = re.compile(r"/\*([0-9a-f]+)\*/ +(?:@(\S+) +)?([^ ;\n]+)([^;\n]*);")
@@ -60,12 +60,12 @@ def disassembler() -> Path:
     )
 
 
-def words(code: bytes) -> list[bytes]:
+def words(code: bytes) -> tuple[bytes, ...]:
     """Split code into instructions. Two that differ only in their scheduling come out equal."""
     plain = bytearray(code)
     for at, table in enumerate(_SCHEDULE, WORD - len(_SCHEDULE)):
         plain[at::WORD] = plain[at::WORD].translate(table)
-    return _WORDS.findall(bytes(plain))
+    return struct.Struct(f"{WORD}s" * (len(plain) // WORD)).unpack_from(plain)
 
 
 def decode(wanted: Sequence[bytes], arch: int) -> Iterator[tuple[bytes, Instruction]]:

@@ -11,11 +11,13 @@ from dataclasses import dataclass, field, replace
 from wheelpatch.formats.cubin_code import WORD, Code
 from wheelpatch.kernels.lifting import translation
 from wheelpatch.kernels.lifting.rules import Role
+from wheelpatch.kernels.lifting.runs import Run
 from wheelpatch.kernels.lifting.translation import Step
 from wheelpatch.kernels.traps import Unsupported
 
 RETURN = -1  # The successor of a block that returns.
 
+_WITH_TARGET = (Role.JUMP, Role.CALL)
 _LONGEST_HELPER = 12
 _DEEPEST_CALL = 32
 
@@ -32,6 +34,7 @@ class Block:
     calls: int | None = None  # The start of the function that it calls.
     cases: dict[int, int] | None = None  # The targets by the value that its last step gives.
     unbounded: bool = False  # The cubin cannot say how much stack its call needs.
+    run: Run = field(init=False)  # Its steps once the passes have finished them.
     live: int = 0  # The registers that are read after it.
     entering: int = 0  # Those that are live at its start.
 
@@ -72,13 +75,12 @@ class _Cutter:
         self._calls = {at for at in calls if self._targets[at][0] * WORD in code.subroutines}
         self._helpers = {at: body for at in sorted(self._calls) if (body := self._helper(at))}
         self._helper_calls = list(self._helpers)
-        self._stops = [at for at in stops if at not in self._helpers] + [len(steps)]
-        targets = {to for each in self._targets.values() for to in each if to < len(steps)}
-        self._starts = sorted({*targets, len(steps)})
+        self._after_stops = {at + 1 for at in stops if at not in self._helpers}
+        self._ends = sorted(self._after_stops.union([len(steps)], *self._targets.values()))
 
     def _targets_of(self, at: int) -> tuple[int, ...]:
         step = self._steps[at]
-        if step.role in (Role.JUMP, Role.CALL):
+        if step.role in _WITH_TARGET:
             return (at + int(step.instruction.operands[-1], 16) // WORD,)
         if step.role == Role.TABLE:
             return tuple(to // WORD for to in self._code.jump_tables.get(at * WORD, ()))
@@ -168,15 +170,14 @@ class _Cutter:
     def _block(self, start: int, others: dict[int, Block]) -> Block:
         if not 0 <= start < len(self._steps):
             raise Unsupported("a branch that leaves the code")
-        last = self._stops[bisect_left(self._stops, start)]
-        end = min(last + 1, self._starts[bisect_right(self._starts, start)])
-        block = Block(self._steps[start:end], end, following=end)
+        end = self._ends[bisect_right(self._ends, start)]
+        block = Block(self._steps[start:end], end, (), end)
         if calls := self._helper_calls:
             for at in reversed(calls[bisect_left(calls, start) : bisect_left(calls, end)]):
                 block.steps[at - start : at - start + 1] = self._helpers[at]
-        if end <= last:
+        if end not in self._after_stops:
             return block
-        step = self._steps[last]
+        step = self._steps[last := end - 1]
         guard, _, operands = step.instruction
         if last in self._calls and len(operands) == 1:
             (block.calls,) = self._targets[last]

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from wheelpatch.cuda.limits import limits_for
-from wheelpatch.formats.cubin_code import Code, Program
+from wheelpatch.formats.cubin_code import Code, Program, Relocation
 from wheelpatch.kernels.lifting import (
     constants,
     copies,
@@ -16,19 +15,19 @@ from wheelpatch.kernels.lifting import (
     loops,
     masks,
     mending,
-    pairs,
     translation,
 )
 from wheelpatch.kernels.lifting.constants import Constants
 from wheelpatch.kernels.lifting.flow import RETURN, Block, Routine
 from wheelpatch.kernels.lifting.operands import BITS, FILES, PREDICATES, named
-from wheelpatch.kernels.lifting.rules import Role
+from wheelpatch.kernels.lifting.runs import Run, run_of
 from wheelpatch.kernels.lifting.translation import Step
 from wheelpatch.kernels.lifting.variables import Variables, marked
 from wheelpatch.kernels.traps import TRAP_BODY, Unsupported
 
 _LARGEST_BLOCK = 1024
 _STACK_POINTER, _STACK_TOP = "R1", "c[0x0][0x28]"
+_POINTER_BIT = BITS[_STACK_POINTER]
 _GROWING_STACK = 1024  # What the driver gives each thread unless the host asks for more.
 _SEVENTH_BIT = re.compile(
     r"(and\.b32 (\w+),(\w+),(64|16384|4194304|1073741824);)setp\.ne\.u32 (\w+),\2,0;"
@@ -46,7 +45,6 @@ class Shared:
     known: dict[int, str]  # The driver's functions, by their symbols.
     functions: dict[str, str] = field(default_factory=dict)  # From a function's text to its name.
     tables: dict[str, bytes] = field(default_factory=dict)
-    system_calls: set[str] = field(default_factory=set)
 
 
 def lifted(code: Code, steps: list[Step], shared: Shared) -> str:
@@ -59,24 +57,11 @@ def lifted(code: Code, steps: list[Step], shared: Shared) -> str:
     code = mending.mended(code, steps)
     routines = flow.routines(code, steps)
     blocks = [block for routine in routines for block in routine.blocks.values()]
-    distinct = set(steps)
-
-    def holding(role: Role) -> list[Block]:
-        wanted = {step for step in distinct if step.role is role}
-        return [block for block in blocks if not wanted.isdisjoint(block.steps)] if wanted else []
-
-    meeting = holding(Role.WARP)
-    is_partial = masks.has_partial_mask([block.steps for block in meeting])
-    for block in meeting:
-        block.steps = masks.with_masks(block.steps, is_partial)
-    for block in holding(Role.LINKED):
-        linking.link(block.steps, addresses, shared.known)
-    for block in holding(Role.SECOND):
-        pairs.join(block.steps)
-    if any(block.unbounded for block in blocks) or _allocates(distinct):
+    _finish(blocks, addresses, shared.known)
+    if any(block.unbounded or _allocates(block.run) for block in blocks):
         code = replace(code, stack=code.stack + _GROWING_STACK)
         for block in blocks:
-            block.steps = list(_with_stack_checks(block.steps, code.stack))
+            block.run = Run(list(_with_stack_checks(block.run.steps, code.stack)))
     liveness.analyse(routines)
     writer = _Writer(Constants(code, shared.variables, addresses), shared)
     for routine in routines[:-1]:
@@ -89,16 +74,34 @@ def lifted(code: Code, steps: list[Step], shared: Shared) -> str:
     return f"{_header(code, shared.card)}{{{prologue}{{{body}}}}}\n"
 
 
-def _allocates(steps: set[Step]) -> bool:
-    """Whether one moves the stack pointer by an amount that is known only at run time."""
-    pointer = BITS[_STACK_POINTER]
-    return any(step.reads & ~PREDICATES & ~pointer for step in steps if step.writes & pointer)
+def _finish(blocks: list[Block], addresses: dict[int, Relocation], known: dict[int, str]) -> None:
+    """Give each block its run. Few have a step that first needs its mask or its symbol."""
+    unfinished = []
+    for block in blocks:
+        if run := run_of(tuple(block.steps)):
+            block.run = run
+        else:
+            unfinished.append(block)
+    is_partial = masks.has_partial_mask([block.steps for block in unfinished])
+    for block in unfinished:
+        steps = masks.with_masks(block.steps, is_partial)
+        linking.link(steps, addresses, known)
+        run = run_of(tuple(steps))
+        assert run is not None
+        block.run = run
+
+
+def _allocates(run: Run) -> bool:
+    """Whether it moves the stack pointer by an amount that is known only at run time."""
+    return bool(run.writes & _POINTER_BIT) and any(
+        step.reads & ~PREDICATES & ~_POINTER_BIT for step in run.steps if step.writes & _POINTER_BIT
+    )
 
 
 def _with_stack_checks(steps: list[Step], size: int) -> Iterator[Step]:
     for step in steps:
         yield step
-        if step.writes & BITS[_STACK_POINTER]:
+        if step.writes & _POINTER_BIT:
             yield translation.step("", "DEEPER", _STACK_POINTER, _STACK_TOP, hex(size))
 
 
@@ -186,7 +189,7 @@ class _Writer:
         # The calls that `flow.py` adds stand apart from the code that follows them.
         apart = {at for at, block in blocks.items() if block.following and block.following < at}
         labelled.update(blocks[at].end for at in apart)
-        pieces, distinct, used = [start + "\n"], set[Step](), set[str]()
+        pieces, used = [start + "\n"], set[str]()
         registers = routine.arguments | routine.results
         earlier, heads = set[int](), {} if routine.recursive else loops.carrying(routine)
 
@@ -200,36 +203,28 @@ class _Writer:
             labelled.add(routine.start)
             pieces.append("bra L0;\n")
         for at, block in blocks.items():
-            steps = liveness.needed(block)
-            distinct.update(steps)
+            _, text, last, touched, loaded = liveness.needed(block)
+            registers |= touched
+            used.update(loaded)
             if at in labelled:
                 pieces.append(f"{_label(at, routine)}:\n")
             if loop := heads.get(at):
                 pieces.append(f"{loop.copies}\n{_label(at, routine)}_:\n")
                 registers |= loop.carried
-            pieces += [step.text for step in steps]
             if callee := block.callee:
-                guard, call = steps[-1].instruction.guard, self._calls[callee]
+                guard, call = block.steps[-1].instruction.guard, self._calls[callee]
                 skip = translation.skip_unless(guard, "skip") if guard else ""
-                pieces[-1] = f"{{{skip}{call}{'skip:' * bool(guard)}}}\n"
+                last = f"{{{skip}{call}{'skip:' * bool(guard)}}}\n"
                 used.update(self._bound[callee])
                 registers |= callee.arguments | callee.results
             elif block.targets:
-                pieces[-1] = _branch(block, partial(way, at))
+                last = _branch(block, way, at)
+            pieces += text, last
             if at in apart or (block.following in heads and at in heads[block.following].latches):
                 pieces.append(f"bra {way(at, block.end)};\n")
         if earlier:
             pieces[0] += _loop_head(sorted(earlier), routine)
-        for step in distinct:
-            registers |= step.touches
-            if step.constants:
-                used.update(step.constants)
         text = "".join(pieces)
-        if "call " in text:
-            names = (step.instruction.opcode for step in distinct)
-            self._shared.system_calls.update(
-                n[5:] for n in names if n[:5] == "CALL." and n[5:8] != "REL"
-            )
         if "vote." in text:
             text = _SEVENTH_BIT.sub(_tested_by_sign, text)
         if "$bank3" in used:
@@ -265,13 +260,13 @@ def _loop_head(places: list[int], routine: Routine) -> str:
     return f".reg .b32 turn;mov.b32 turn,0;bra Lh;\n{ways}Lh:{tests}"
 
 
-def _branch(block: Block, label: Callable[[int], str]) -> str:
+def _branch(block: Block, way: Callable[[int, int], str], at: int) -> str:
     step = block.steps[-1]
     if block.cases is None:
-        return step.text.replace("$target", label(block.targets[0]))
+        return step.text.replace("$target", way(at, block.targets[0]))
     guard = step.instruction.guard
     test = f"setp.eq.and.u32 p0,t0,{{}},{guard};" if guard else "setp.eq.u32 p0,t0,{};"
-    tests = (f"{test.format(n)}@p0 bra {label(to)};\n" for n, to in block.cases.items())
+    tests = (f"{test.format(n)}@p0 bra {way(at, to)};\n" for n, to in block.cases.items())
     rest = ["bra Lr;"] if RETURN in block.targets else ["trap;", "exit;"]
     return step.text + "".join([*tests, *(f"@{guard} {s}" if guard else s for s in rest)]) + "\n"
 

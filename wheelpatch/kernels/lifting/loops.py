@@ -8,7 +8,7 @@ of a register to itself is enough, since ptxas tells the values of one register 
 
 from typing import NamedTuple
 
-from wheelpatch.kernels.lifting.flow import RETURN, Block, Routine
+from wheelpatch.kernels.lifting.flow import RETURN, Routine
 from wheelpatch.kernels.lifting.operands import ALWAYS, BITS, PREDICATES, named
 
 
@@ -32,13 +32,13 @@ def carrying(routine: Routine) -> dict[int, Loop]:
     if all(to > at or to == RETURN for at, block in blocks.items() for to in block.targets):
         return {}
     latches, sources = _edges(routine)
-    writes: dict[int, int] = {}
     for head, own in latches.items():
         inside, waiting, written = set[int](), list(own), 0
         while waiting:
             if (at := waiting.pop()) not in inside:
                 inside.add(at)
-                written |= writes.get(at) or writes.setdefault(at, _writes(blocks[at]))
+                block = blocks[at]
+                written |= block.run.writes | (block.callee.results if block.callee else 0)
                 waiting += sources.get(at, ()) if at != head else ()
         if carried := written & blocks[head].entering & ~ALWAYS:
             found[head] = Loop(own, carried)
@@ -67,10 +67,3 @@ def _edges(routine: Routine) -> tuple[dict[int, set[int]], dict[int, list[int]]]
             path[to] = successors(to)
         sources.setdefault(to, []).append(at)
     return latches, sources
-
-
-def _writes(block: Block) -> int:
-    written = block.callee.results if block.callee else 0
-    for step in block.steps:
-        written |= step.writes
-    return written

@@ -5,10 +5,9 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain
 
 from wheelpatch.formats.cubin_code import Code, Program
-from wheelpatch.kernels.lifting import decoding, kernel, linking, screening, translation
+from wheelpatch.kernels.lifting import decoding, kernel, linking, runs, screening, translation
 from wheelpatch.kernels.lifting.constants import DYNAMIC_SHARED
 from wheelpatch.kernels.lifting.families import control
 from wheelpatch.kernels.lifting.variables import Variables, unmarked
@@ -17,8 +16,9 @@ from wheelpatch.kernels.traps import Trapped, Unsupported
 _MOST_PARAMETERS_IN_7 = 4096
 _TARGET_VERSIONS = {86: "7.1", 87: "7.4", 89: "8.1"}
 # Spellings that came after PTX 7.0.
-_LATER_WORDS = {
-    "mma.sp": "7.1", ".and.popc": "7.1", ".xorsign": "7.2", "cp.async": "7.5", "movmatrix": "7.8",
+_LATER_WORDS = {"movmatrix": "7.8"}
+_LATER_WORDS_OF_8X = {
+    "mma.sp": "7.1", ".and.popc": "7.1", ".xorsign": "7.2", "cp.async": "7.5",
     ".satfinite.f16x2": "8.1", ".satfinite.bf16x2": "8.1", ".f32.e4m3": "8.4", ".f32.e5m2": "8.4",
 }  # fmt: skip
 _LOCK = threading.Lock()
@@ -51,12 +51,12 @@ def _alone() -> Iterator[None]:
 @_alone()
 def prepare(cubins: Iterable[bytes], card: int) -> None:
     """Decode cubins that this process is about to lift, since nvdisasm is slow to start."""
-    kernels: dict[int, list[Code]] = {}
+    wanted: dict[int, set[bytes]] = {}
     for program in map(screening.read, cubins):
-        liftable = _liftable(program, screening.obstacles(program, card))
-        kernels.setdefault(program.arch, []).extend(liftable)
-    for arch, listed in kernels.items():
-        _learn(listed, arch)
+        for code in _liftable(program, screening.obstacles(program, card)):
+            wanted.setdefault(program.arch, set()).update(decoding.words(code.text))
+    for arch, words in wanted.items():
+        translation.learn(words, arch)
 
 
 @_alone()
@@ -69,22 +69,20 @@ def lift(cubin: bytes, card: int) -> Lifted:
     obstacles = screening.obstacles(program, card)
     liftable = _liftable(program, obstacles)
     shared = kernel.Shared(program, card, Variables(program), linking.system_calls(program))
-    kernels = []
-    for code in program.kernels:
-        name = code.kernel.name
-        if name not in obstacles:
-            try:
-                steps = _steps(code, liftable, program.arch)
-                kernels.append(kernel.lifted(code, steps, shared))
-            except Unsupported as obstacle:
-                obstacles[name] = obstacle.with_traceback(None)
-        if name in obstacles:
-            kernels.append(kernel.trapping(code))
-    version = _version(program, [*shared.functions, *kernels])
+    kernels, translated = {}, translation.steps([code.text for code in liftable], program.arch)
+    for code, steps in zip(liftable, translated, strict=True):
+        try:
+            kernels[code.kernel.name] = kernel.lifted(code, steps, shared)
+        except Unsupported as obstacle:
+            obstacles[code.kernel.name] = obstacle.with_traceback(None)
+    runs.run_of.cache_clear()  # The next module has few of these blocks, and the text needs room.
+    texts = [*shared.functions, *kernels.values()]
+    version = _version(program, texts)
+    called = (n for n in set(shared.known.values()) if any(f"{n},(v0" in text for text in texts))
     parts = [
         f".version {version}\n.target sm_{program.virtual_arch}\n.address_size 64\n",
         '.pragma "nounroll";\n',  # The machine code's loops are unrolled already, where that pays.
-        *map(control.declaration, sorted(shared.system_calls)),
+        *map(control.declaration, sorted(called)),
         DYNAMIC_SHARED,
         shared.variables.declarations(),
         *(
@@ -92,19 +90,9 @@ def lift(cubin: bytes, card: int) -> Lifted:
             for name, table in shared.tables.items()
         ),
         *(text.replace("<name>", name) for text, name in shared.functions.items()),
-        *kernels,
+        *(kernels.get(code.kernel.name) or kernel.trapping(code) for code in program.kernels),
     ]
     return Lifted(unmarked("".join(parts)).encode(), screening.as_trapped(obstacles))
-
-
-def _steps(code: Code, kernels: list[Code], arch: int) -> list[translation.Step]:
-    """Unless `prepare` has decoded the words, those of all the kernels are decoded now."""
-    words = decoding.words(code.text)
-    try:
-        return translation.steps(words, arch)
-    except KeyError:
-        _learn(kernels, arch)
-        return translation.steps(words, arch)
 
 
 def _liftable(program: Program, obstacles: dict[str, Unsupported]) -> list[Code]:
@@ -116,9 +104,6 @@ def _version(program: Program, texts: list[str]) -> str:
     ends = (sum(parameter) for code in program.kernels for parameter in code.kernel.parameters)
     needed = ["8.1" if max(ends, default=0) > _MOST_PARAMETERS_IN_7 else "7.0"]
     needed.append(_TARGET_VERSIONS.get(program.virtual_arch, "7.0"))
-    later = (v for word, v in _LATER_WORDS.items() if any(word in text for text in texts))
+    words = _LATER_WORDS | _LATER_WORDS_OF_8X if program.arch >= 80 else _LATER_WORDS
+    later = (v for word, v in words.items() if any(word in text for text in texts))
     return max(*needed, *later)
-
-
-def _learn(kernels: Iterable[Code], arch: int) -> None:
-    translation.learn(chain.from_iterable(decoding.words(code.text) for code in kernels), arch)

@@ -16,6 +16,7 @@ from wheelpatch.kernels.traps import Unsupported
 FILES = {"P": (1, 7), "UP": (8, 7), "B": (15, 3), "UR": (18, 63), "R": (81, 255), "S": (336, 1008)}
 NAMES = {first + n: f"{file}{n}" for file, (first, count) in FILES.items() for n in range(count)}
 BITS = {name: 1 << index for index, name in NAMES.items()}
+EVERY = (2 << max(NAMES)) - 1
 ALWAYS = 1  # The bit of a register that is always live.
 PREDICATES = (1 << FILES["B"][0]) - 2
 BANKS = {0: "a", 2: "c", 3: "d", 4: "e"}

@@ -31,16 +31,21 @@ _REGISTER_NUMBER = re.compile(r"(?<=[RPB])\d+")
 def forms_of(token: str) -> frozenset[str]:
     """The forms that an operand has."""
     if token.startswith(("0x", "-0x")):
-        return frozenset("n")
+        return _forms("n")
     if token == "!PT":
-        return frozenset([token])
+        return _forms(token)
     bare, offsets = _OFFSET.subn("", token)
-    found = {*_MARKS.findall(bare), *_SELECTOR.findall(bare)}
+    found = [*_MARKS.findall(bare), *_SELECTOR.findall(bare)]
     bare = _MARKS.sub("", _SELECTOR.sub("", bare))
     if bare.startswith("c["):
         index = _INDEX.search(bare)
-        return frozenset([*found, f"c[{index[1]}]" if index else "c"])
-    return frozenset([*found, _REGISTER_NUMBER.sub("", bare), *["+n"] * offsets])
+        return _forms(*found, f"c[{index[1]}]" if index else "c")
+    return _forms(*found, _REGISTER_NUMBER.sub("", bare), *["+n"] * offsets)
+
+
+@cache  # These sets are keys of other caches, which compare the same object fastest.
+def _forms(*forms: str) -> frozenset[str]:
+    return frozenset(forms)
 
 
 @cache

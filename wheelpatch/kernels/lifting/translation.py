@@ -5,20 +5,21 @@ decoded and translated once, so a step knows nothing of where it stands.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from itertools import repeat
+from itertools import count
 
 from wheelpatch.formats import forms
 from wheelpatch.kernels.lifting import decoding, proven
 from wheelpatch.kernels.lifting.decoding import Instruction
 from wheelpatch.kernels.lifting.families import LACKING, RULES
-from wheelpatch.kernels.lifting.operands import ALWAYS, BITS, PREDICATES, named, operand
+from wheelpatch.kernels.lifting.operands import ALWAYS, BITS, EVERY, PREDICATES, named, operand
 from wheelpatch.kernels.lifting.rules import ANY, Modifiers, Role, Rule
 from wheelpatch.kernels.traps import Unsupported
 
-_MOST_REMEMBERED = 250_000  # About 200 MB.
+_MOST_REMEMBERED = 330_000  # About 250 MB.
 _SLOT = re.compile(r"<(\w+)(?::(\w*))?>")
 _LETTER = re.compile(r"(?<![.%$\w])[a-z](?![\w.])")
 _SPELLINGS = {"FLOOR": "rmi", "CEIL": "rpi", "TRUNC": "rzi"}
@@ -27,8 +28,7 @@ _HARMLESS = re.compile(r"(?!ld|atom|shfl|vote|match|redux|movm|bar|activemask)\S
 # What can fault, involves other lanes, or is slow on most cards.
 _NEEDS_GUARD = re.compile(r"\b(?:ld|shfl|vote|match|redux|movm|mma|activemask)|\.f64")
 _PREDICATE_REGISTER = re.compile(r"\bU?P\d")
-_SHAPES = {f"{no}{name}": "p" for no in ("", "!") for name in BITS if BITS[name] & PREDICATES}
-_SHAPES |= {"PT": "p", "!PT": "p"}
+_PREDICATE_FORMS = ("P", "UP", "PT", "!PT")
 _PATTERNS = {"pred": "(p)", "pred?": "(p?)", "when?": "(p?)", "truth": "([px])"}
 _PATTERNS |= {"true": "(p)", "b32?": "(x?)"}
 
@@ -52,17 +52,12 @@ class Step:
         rule: Rule | None = None,
     ) -> None:
         self.instruction, self.text, self.role, self.rule = instruction, text, role, rule
-        self.reads, self.writes, self.constants = reads, writes, constants
         guard = instruction.guard
-        self.keeps = -1 if guard else ~writes
-        self.touches = reads | writes
+        self.reads, self.constants, self.touches = reads, constants, reads | writes
+        self.writes, self.keeps, self.needed, self.flags = _writing(writes, role, not guard)
         # The guard as liveness knows it: that of a mere branch is of no use there.
         matters = guard and role < Role.JUMP
         self.guard = guard if matters and reads & BITS.get(guard.lstrip("!"), 0) else ""
-        pure = role <= Role.SECOND
-        self.needed = writes if pure else writes | ALWAYS
-        # The predicates that it writes besides a register, such as a carry.
-        self.flags = writes & PREDICATES if pure and writes > PREDICATES else 0
 
     @property
     def value(self) -> int | None:
@@ -71,7 +66,19 @@ class Step:
         return int(found[1]) if found else None
 
 
-@dataclass(frozen=True, eq=False)
+@cache  # Millions of steps share a few thousand of these.
+def _writing(writes: int, role: Role, surely: bool) -> tuple[int, int, int, int]:
+    """What a step writes and keeps, what must be live for it to be needed, and its flags.
+
+    Those are the predicates that it writes besides a register, such as a carry.
+    """
+    keeps = EVERY ^ writes if surely else EVERY
+    if role > Role.SECOND:
+        return writes, keeps, writes | ALWAYS, 0
+    return writes, keeps, writes, writes & PREDICATES if writes > PREDICATES else 0
+
+
+@dataclass(frozen=True, eq=False, slots=True)
 class _Match:
     """A rule for one opcode. A slot has an operand's type, its place or -1, and its direction."""
 
@@ -85,22 +92,30 @@ class _Match:
 _known: dict[int, dict[bytes, Step]] = {}  # By architecture, since a word's meaning may differ.
 
 
-def learn(words: Iterable[bytes], arch: int) -> None:
-    """Make `steps` ready for these words, with at most one run of nvdisasm."""
-    wanted, known = set(words), _known.setdefault(arch, {})
-    if sum(map(len, _known.values())) > _MOST_REMEMBERED and not wanted <= known.keys():
+def learn(words: Collection[bytes], arch: int) -> dict[bytes, Step]:
+    """The steps for these distinct words, among others. It runs nvdisasm at most once."""
+    known = _known.setdefault(arch, {})
+    new = [word for word in words if word not in known]
+    if new and len(new) + sum(map(len, _known.values())) > _MOST_REMEMBERED:
         _known.clear()
-        known = _known[arch] = {word: known[word] for word in wanted.intersection(known)}
-    for word, instruction in decoding.decode(list(wanted.difference(known)), arch):
+        known = _known[arch] = {word: known[word] for word in words if word in known}
+    for word, instruction in decoding.decode(new, arch):
         known[word] = checked(instruction)
+    return known
+
+
+def steps(texts: Iterable[bytes], arch: int) -> Iterator[list[Step]]:
+    """The steps of each piece of machine code."""
+    numbers: dict[bytes, int] = defaultdict(count().__next__)
+    numbered = [list(map(numbers.__getitem__, decoding.words(text))) for text in texts]
+    table = list(map(learn(numbers, arch).__getitem__, numbers))
+    return (list(map(table.__getitem__, each)) for each in numbered)
 
 
 def checked(instruction: Instruction) -> Step:
     """The step for an instruction of a cubin. Its role is `UNKNOWN` unless its forms are proven."""
-    made, match = _translated(instruction)
-    if match and not _is_proven(match, tuple(map(proven.forms_of, instruction.operands))):
-        return Step(instruction, role=Role.UNKNOWN)
-    return made
+    made, _, is_proven = _translated(instruction)
+    return made if is_proven else Step(instruction, role=Role.UNKNOWN)
 
 
 def forms_used(instruction: Instruction) -> list[tuple[str, str, str, int]]:
@@ -118,14 +133,13 @@ def _needs(
 
 
 @cache
-def _is_proven(match: _Match, operands: tuple[frozenset[str], ...]) -> bool:
-    needs = _needs(match, operands)
-    return all(form in proven.allowed(rule, place) for rule, place, form, _ in needs)
-
-
-def steps(words: Iterable[bytes], arch: int) -> list[Step]:
-    """Raises `KeyError` for a word that has not been learnt, or has been forgotten since."""
-    return list(map(_known[arch].__getitem__, words))
+def _candidates(opcode: str, *operands: frozenset[str]) -> list[tuple[_Match, bool]]:
+    """The rules that fit operands of these forms, and whether each is proven for them."""
+    shape = "".join("x" if forms.isdisjoint(_PREDICATE_FORMS) else "p" for forms in operands)
+    return [
+        (match, all(f in proven.allowed(rule, at) for rule, at, f, _ in _needs(match, operands)))
+        for match in _matches(opcode, shape)
+    ]
 
 
 @lru_cache(maxsize=1 << 16)
@@ -138,7 +152,8 @@ def without(old: Step, registers: int) -> Step:
     """The step with those of its results that are among `registers` thrown away."""
     guard, opcode, operands = old.instruction
     kept = list(operands)
-    for _, place, is_result in _matches(opcode, _shape(operands))[0].slots:
+    match, _ = _candidates(opcode, *map(proven.forms_of, operands))[0]
+    for _, place, is_result in match.slots:
         if is_result and place >= 0 and (bit := BITS.get(operands[place], 0) & registers):
             kept[place] = "PT" if bit & PREDICATES else "RZ"
     return step(guard, opcode, *kept)
@@ -167,19 +182,17 @@ def refusal(instruction: Instruction) -> Unsupported:
     return Unsupported(str(instruction))
 
 
-def _shape(operands: tuple[str, ...]) -> str:
-    return "".join(map(_SHAPES.get, operands, repeat("x")))
-
-
-def _translated(instruction: Instruction) -> tuple[Step, _Match | None]:
-    if instruction.guard == "!PT":
-        return Step(instruction, role=Role.PURE), None
-    for match in _matches(instruction.opcode, _shape(instruction.operands)):
+def _translated(instruction: Instruction) -> tuple[Step, _Match | None, bool]:
+    """The step, its rule, and whether that is proven for it."""
+    guard, opcode, operands = instruction
+    if guard == "!PT":
+        return Step(instruction, role=Role.PURE), None, True
+    for match, is_proven in _candidates(opcode, *map(proven.forms_of, operands)):
         try:
-            return _applied(match, instruction), match
+            return _applied(match, instruction), match, is_proven
         except Unsupported:
             continue
-    return Step(instruction, role=Role.UNKNOWN), None
+    return Step(instruction, role=Role.UNKNOWN), None, False
 
 
 def _applied(match: _Match, instruction: Instruction) -> Step:
@@ -318,7 +331,8 @@ def _pending_result(step: Step) -> int:
     _, opcode, operands = step.instruction
     if step.role != Role.WARP or opcode.startswith(("WARPSYNC", "BAR", "NOP")):
         return 0
-    return next((BITS.get(token, 0) for token in operands if token not in _SHAPES), 0)
+    words = (token for token in operands if proven.forms_of(token).isdisjoint(_PREDICATE_FORMS))
+    return BITS.get(next(words, ""), 0)
 
 
 def value_before(steps: list[Step], at: int, register: str) -> int | None:
