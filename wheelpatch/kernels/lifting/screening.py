@@ -61,7 +61,8 @@ def _obstacle(program: Program, code: Code, card: int) -> Unsupported | None:
         return Unsupported(f"{size} bytes of parameters", "parameters")
     if code.kernel.shared > _MOST_STATIC_SHARED:  # The module would not assemble.
         return Unsupported(f"{code.kernel.shared} bytes of static shared memory", "hardware")
-    if _VOLTA_PRODUCT in _operations(code):
+    # The look at one byte of each word is quicker, and settles it for most kernels.
+    if _VOLTA_PRODUCT & 0xFF in code.text[::WORD] and _VOLTA_PRODUCT in _operations(code):
         return Unsupported("HMMA.884", "tensor-cores")
     return None
 
