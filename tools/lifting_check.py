@@ -1,7 +1,7 @@
 """Checks on lifting that take too long for a test.
 
     python -m tools.lifting_check assemble PATCHED_WHEEL --cc 6.1 [--parse-only] [--minutes N]
-    python -m tools.lifting_check benchmark [WHEEL] [--cc 6.1] [--every N]
+    python -m tools.lifting_check benchmark [WHEEL] [--cc 6.1] [--every N | --beside DIR]
     python -m tools.lifting_check census WHEEL [--cc 12.0]
     python -m tools.lifting_check flash [WHEEL] [--cc 8.6] [--every N]
     python -m tools.lifting_check prove
@@ -9,7 +9,8 @@
 `assemble` gives ptxas every module of PTX that the card takes from a wheel, the smallest first. It
 remembers which texts passed, so a second run goes on where the first ended.
 
-`benchmark` times `apply` with an empty cache, beside one nvdisasm that prints the same cubins.
+`benchmark` times `apply` with an empty cache, beside one nvdisasm that prints the same cubins, or
+three times in turn with another checkout.
 
 `census` lists the instructions in a wheel's cubins that would make their kernels trap. For a card
 from 8.0 on, it reads the cubins for 8.x.
@@ -23,6 +24,7 @@ import argparse
 import hashlib
 import os
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -94,13 +96,22 @@ def printing_time(wheel, every):
     return seconds * sum(sizes) / sum(sizes[::every])
 
 
-def time_apply(args):
-    wheel = args.wheel or corpus.wheel("torch-2.16")
+def timed(wheel, sm, checkout=None):
     with tempfile.TemporaryDirectory() as work:
         os.environ["WHEELPATCH_CACHE"] = str(Path(work, "cache"))
-        seconds, memory = benchmark.measure(
-            "wheelpatch", "apply", wheel, "--cc", args.cc, "-o", work
-        )
+        command = "apply", wheel.resolve(), "--cc", sm, "-o", work
+        return benchmark.measure("wheelpatch", *command, cwd=checkout)
+
+
+def time_apply(args):
+    wheel = args.wheel or corpus.wheel("torch-2.16")
+    if args.beside:
+        rounds = [[timed(wheel, args.cc, each) for each in (None, args.beside)] for _ in range(3)]
+        for (ours, memory), (theirs, other) in rounds:
+            print(f"{ours:.0f} s in {memory} MB, against {theirs:.0f} s in {other} MB")
+        print(f"The median ratio is {statistics.median(a[0] / b[0] for a, b in rounds):.2f}.")
+        return 0
+    seconds, memory = timed(wheel, args.cc)
     print(
         f"apply: {seconds:.0f} s on {len(os.sched_getaffinity(0))} cores, {memory} MB", flush=True
     )
@@ -168,6 +179,7 @@ def main():
     parser.add_argument("--minutes", type=float, default=1e9, help="start no module after this")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--every", type=int, default=1, help="take every Nth cubin")
+    parser.add_argument("--beside", type=Path, help="another checkout, to time in turn")
     args = parser.parse_args()
     args.cc = args.cc or (86 if args.check == "flash" else 61)
     if args.check in ("assemble", "census") and not args.wheel:
