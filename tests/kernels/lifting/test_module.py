@@ -209,9 +209,10 @@ def test_nvidias_assembler_finds_the_same_variables_and_limits(cubin):
     ours, theirs = ({k.name: k for k in each.kernels} for each in (ours, read_cubin(cubin)))
     assert ours["bounded"].threads == theirs["bounded"].threads == 192
     assert ours["aligned"].parameters == theirs["aligned"].parameters
+    assert 64 < ours["hungry"].registers <= theirs["hungry"].registers + 7
     # Its block may have just as many warps as the original's registers left room for, in fours.
     room = 65536 // (32 * -(-theirs["hungry"].registers // 8) * 8)
-    assert 64 < ours["hungry"].registers <= 65536 // ours["hungry"].threads
+    assert ours["hungry"].registers <= 65536 // ours["hungry"].threads
     assert ours["hungry"].threads == 32 * (room - room % 4)
 
 
