@@ -81,10 +81,14 @@ def picked(wheel, sm, kind):
 
 def compared(stock, patched, sm, built):
     """For each module, a function that gives our `Size` and the publisher's for its kernels."""
+
+    def pairs(source, theirs):
+        return side_by_side(source.image().rstrip(b"\0"), built, theirs)
+
     ours = dict(picked(patched, sm, image_check.PTX))
     for place, entry in picked(stock, built, image_check.CUBIN):
         if place in ours:
-            yield lambda a=ours[place], b=entry: side_by_side(a.image().rstrip(b"\0"), built, b)
+            yield partial(pairs, ours[place], entry)
 
 
 def lifted(stock, sm, built):

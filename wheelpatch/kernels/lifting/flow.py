@@ -171,13 +171,14 @@ class _Cutter:
         if not 0 <= start < len(self._steps):
             raise Unsupported("a branch that leaves the code")
         end = self._ends[bisect_right(self._ends, start)]
-        block = Block(self._steps[start:end], end, (), end)
+        block = Block(self._steps[start:end], end, following=end)
         if calls := self._helper_calls:
             for at in reversed(calls[bisect_left(calls, start) : bisect_left(calls, end)]):
                 block.steps[at - start : at - start + 1] = self._helpers[at]
         if end not in self._after_stops:
             return block
-        step = self._steps[last := end - 1]
+        last = end - 1
+        step = self._steps[last]
         guard, _, operands = step.instruction
         if last in self._calls and len(operands) == 1:
             (block.calls,) = self._targets[last]

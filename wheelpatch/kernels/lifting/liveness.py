@@ -57,4 +57,5 @@ def _solve(routine: Routine, summaries: list[_Summary], after: int) -> int:
 
 def needed(block: Block) -> runs.Needed:
     """The block's steps without those, and without the carries, that nothing reads."""
-    return block.run.needed(block.live | block.callee.arguments if block.callee else block.live)
+    arguments = block.callee.arguments if block.callee else 0
+    return block.run.needed(block.live | arguments)

@@ -68,7 +68,7 @@ def summary(steps: list[Step], live: int) -> tuple[int, int, int, int]:
             live, watched = guarded.before(step, live)[0], guarded.watched
         else:
             live = live & step.keeps | step.reads
-        if step.keeps is EVERY:
+        if step.instruction.guard:
             writes |= step.writes
         else:
             replaced |= step.writes
